@@ -1,0 +1,12 @@
+# Libraries, from the distribution's packages; scripts/lib/packages.sh names those.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(FUSE REQUIRED IMPORTED_TARGET fuse3)
+pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing)
+pkg_check_modules(NUMA REQUIRED IMPORTED_TARGET numa)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
+find_library(CEPHFS_LIBRARY cephfs REQUIRED)
+find_library(ZYDIS_LIBRARY Zydis REQUIRED)
+find_path(UTHASH_INCLUDE_DIR uthash.h REQUIRED)

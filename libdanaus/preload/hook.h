@@ -1,0 +1,43 @@
+/* Redirecting the C library's system calls into the dispatcher. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One system call, in the kernel's convention. */
+struct dn_syscall {
+	long number; /* replaced by the result, or -errno, when the call is answered */
+	long args[6];
+};
+
+enum dn_verdict {
+	DN_ANSWERED,  /* skip the instruction; the program sees number as its result */
+	DN_PASS,      /* run the original instruction, with args as they now are */
+	DN_PASS_THEN, /* likewise, and then call dn_dispatch_after() */
+};
+
+/* The dispatcher defines these three. */
+
+/* Calls whose entry is 0 go straight to the kernel. It must be filled before dn_hook_install(). */
+enum {
+	DN_SYSCALLS_MAX = 512
+};
+extern uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
+
+/* Runs on the caller's stack. It may use xmm0 to xmm15, which are saved around it. */
+enum dn_verdict dn_dispatch(struct dn_syscall *call);
+
+/* Runs after a call that had DN_PASS_THEN, and returns the result for the program. After a fork it
+ * runs in both processes. After a vfork, or a clone that gives the child a stack of its own, it
+ * runs in the parent alone, and only call->number is meaningful. */
+long dn_dispatch_after(const struct dn_syscall *call, long result);
+
+/* Patches the process's C library, with a plan from the service at the other end of socket. The
+ * process must have one thread. Returns 0, or -errno with the library's behaviour unchanged.
+ * Afterwards every wanted system call that the library makes is dispatched. */
+int dn_hook_install(int socket);
+
+/* Whether an object loaded so far, apart from the C library, the dynamic loader, the vDSO and
+ * ourselves, may make system calls of its own. Cheap when nothing was loaded since the last call.
+ */
+bool dn_hook_foreign_syscalls(int socket);

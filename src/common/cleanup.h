@@ -1,0 +1,43 @@
+/* Resources bound to a scope. The cleanup preserves errno. */
+#pragma once
+
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+
+static inline void dn_close_at(int *fd)
+{
+	int saved = errno;
+
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+	errno = saved;
+}
+
+static inline pthread_mutex_t *dn_guard_enter(pthread_mutex_t *mutex)
+{
+	pthread_mutex_lock(mutex);
+	return mutex;
+}
+
+static inline void dn_guard_leave(pthread_mutex_t **mutex)
+{
+	pthread_mutex_unlock(*mutex);
+}
+
+#define dn_autoclose __attribute__((cleanup(dn_close_at)))
+
+/* Holds mutex until the end of the scope. One per scope. */
+#define DN_GUARD(mutex)                                                                            \
+	pthread_mutex_t *dn_guard __attribute__((cleanup(dn_guard_leave), unused)) =               \
+		dn_guard_enter(mutex)
+
+/* Hands a dn_autoclose descriptor over to the caller. */
+static inline int dn_take_fd(int *fd)
+{
+	int taken = *fd;
+
+	*fd = -1;
+	return taken;
+}

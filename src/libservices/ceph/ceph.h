@@ -1,0 +1,23 @@
+/* The ceph libservice: a directory of CephFS, through libcephfs's low-level API. */
+#pragma once
+
+#include "common/error.h"
+#include "libservices/layer.h"
+
+/* A NULL string takes Ceph's own default. */
+struct dn_ceph_config {
+	const char *path; /* the directory of the filesystem that becomes the layer's root */
+	const char *conf;
+	const char *id;
+	const char *keyring;
+	const char *fs;
+	/* Random and private to the pool. A session that a dead process left under this name is
+	 * evicted, so that we need not wait for it to time out. */
+	const char *session;
+	bool create;	    /* make path if it is missing and the key allows */
+	unsigned timeout_s; /* give up connecting after this long; 0 waits for ever */
+};
+
+/* libcephfs's threads take the calling thread's cores. */
+int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
+		   struct dn_error *error);

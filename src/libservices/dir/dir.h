@@ -1,0 +1,13 @@
+/* The dir libservice: a local directory, the backend where there is no cluster. */
+#pragma once
+
+#include "common/error.h"
+#include "libservices/layer.h"
+
+struct dn_dir_config {
+	const char *path;
+	bool no_uring; /* use plain system calls, as it does anyway where io_uring is forbidden */
+};
+
+int dn_dir_create(const struct dn_dir_config *config, struct dn_layer **layer,
+		  struct dn_error *error);

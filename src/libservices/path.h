@@ -1,0 +1,15 @@
+/* Paths inside a layer, for naming the directories that mounts are made of. */
+#pragma once
+
+#include "libservices/layer.h"
+
+/* Writes path as "/a/b", or "/". Returns 0, -EINVAL if it has a ".." or -ENAMETOOLONG. */
+int dn_path_normalize(const char *path, char *normal, size_t size);
+
+/* Whether normalized path is top, or lies beneath it. */
+bool dn_path_within(const char *path, const char *top);
+
+/* Finds the directory at path, from the layer's root, following no symbolic link. With create, it
+ * makes what is missing, with mode 0755 and this process as owner. */
+int dn_path_open_dir(struct dn_layer *layer, const char *path, bool create, struct dn_node **dir,
+		     struct dn_attr *attr);

@@ -1,0 +1,12 @@
+/* The sizes that the service and its clients agree on. Changing one changes the protocol. */
+#pragma once
+
+enum {
+	DN_PROTOCOL_VERSION = 1,
+
+	DN_IDENTITIES_MAX = 64, /* attached at once, per pool; the rest stay on FUSE */
+	DN_SESSIONS_MAX = 2048, /* processes attached at once, per identity; likewise */
+	DN_BUFFERS_MAX = 512,	/* calls in flight, per identity; the rest wait */
+	DN_PAYLOAD_BYTES = 1 << 20,
+	DN_MOUNTS_MAX = 1024,
+};

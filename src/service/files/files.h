@@ -1,0 +1,48 @@
+/* The file table: the one authority on the mounts' nodes and open files, beneath the back driver
+ * and the FUSE server. This header is its life cycle; calls.h has the file operations. */
+#pragma once
+
+#include "common/error.h"
+#include "common/keeper.h"
+#include "libservices/layer.h"
+#include "ring/request.h"
+#include "ring/sizes.h"
+
+struct dn_files;
+
+struct dn_mount_spec {
+	struct dn_layer *layer; /* borrowed until the mount is removed */
+	uint32_t flags;		/* DN_MOUNT_ */
+	dev_t dev;		/* of the kernel's mount; ignored with DN_MOUNT_NO_FUSE */
+	const char *path;	/* the mount point */
+	bool resume;		/* it is the mount that a dead service had in this slot */
+};
+
+struct dn_files_stats {
+	uint64_t nodes;
+	uint64_t handles;
+	uint64_t calls_cache, calls_ring, calls_fuse; /* the last two count requests */
+	uint64_t hand_overs;
+};
+
+/* Opens the table that a dead service left in the keeper, or a new one. Then add that service's
+ * mounts again, start the back driver, which recovers the table, and only then start FUSE. */
+int dn_files_open(struct dn_keeper *keeper, struct dn_files **files, struct dn_error *error);
+
+/* Writes nothing back, and leaves the kept state as it is. */
+void dn_files_close(struct dn_files *files);
+
+/* slot is below DN_MOUNTS_MAX, and the caller's choice. */
+int dn_files_mount_add(struct dn_files *files, uint32_t slot, const struct dn_mount_spec *spec);
+
+/* Begins unmounting: gives -EBUSY if a program has a file open over the ring, unless force. From
+ * here on ring clients do not see the mount, until dn_files_mount_reopen(). */
+int dn_files_mount_close(struct dn_files *files, uint32_t slot, bool force);
+void dn_files_mount_reopen(struct dn_files *files, uint32_t slot);
+
+/* Once it is closed and FUSE has stopped: deletes the files that were unlinked while open, and
+ * lets go of the layer. The caller then syncs the layer. */
+void dn_files_mount_remove(struct dn_files *files, uint32_t slot);
+
+/* calls_cache covers ended sessions only; the back driver adds the rest. */
+void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats);
