@@ -6,14 +6,19 @@
  */
 #pragma once
 
+#include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/attr.h"
+#include "common/util.h"
+
 enum {
 	DN_SEGMENTS_MAX = 1024,
 	DN_PAGE_HINTS = 1 << 16,
+	DN_BLOCK_PAGES = DN_BLOCK_BYTES / DN_PAGE_BYTES,
 };
 
 /* A slot holds one segment after another, each with a new generation, never 0. */
@@ -22,13 +27,39 @@ struct dn_segment_id {
 	uint32_t generation;
 };
 
-/* The index's memfd begins with this. */
-struct dn_page_index {
-	uint64_t segment_bytes; /* a multiple of 2 MiB */
-	uint32_t segment_slots;
-	_Atomic uint32_t retirements;		       /* moves when a segment is freed */
-	_Atomic uint32_t generations[DN_SEGMENTS_MAX]; /* 0 for an empty slot */
+/* A frame is a page's worth of a segment; frames are numbered through all slots. A page's entry is
+ * 0 if it is not cached, or else 1 + its frame, with these flags. */
+#define DN_ENTRY_DIRTY ((uint32_t)1 << 31) /* for the next service; readers ignore it */
+#define DN_ENTRY_ASK ((uint32_t)1 << 30)   /* a miss, so that the service sees a stream advance */
+#define DN_ENTRY_FRAME (DN_ENTRY_ASK - 1)
+
+/* Describes one block of one file. */
+struct dn_page_block {
+	/* Odd while a cached page changes or leaves; a page may arrive at any time. Never 0. */
+	alignas(2 * DN_CACHE_LINE) _Atomic uint64_t version;
+	_Atomic uint64_t key;
+	_Atomic uint64_t number; /* the offset in the file, in blocks */
+	_Atomic uint32_t next;	 /* in its bucket; block 0 is never used, and ends the chain */
+	_Atomic uint32_t entries[DN_BLOCK_PAGES];
 };
+
+/* The index's memfd holds this, then the blocks, then the buckets. */
+struct dn_page_index {
+	uint64_t segment_bytes; /* a power of two, and at least 2 MiB */
+	uint32_t segment_slots;
+	uint32_t block_count;
+	uint32_t bucket_count;	      /* a power of two */
+	uint32_t hint_shift;	      /* a frame's hint is number frame >> hint_shift */
+	_Atomic uint32_t retirements; /* moves when a segment is freed */
+	_Atomic uint32_t generations[DN_SEGMENTS_MAX]; /* 0 for an empty slot */
+	struct dn_page_block blocks[];
+};
+
+/* A file's blocks take consecutive buckets, so that few cache lines hold them all. */
+static inline uint32_t dn_page_bucket(uint64_t key, uint64_t number, uint32_t bucket_count)
+{
+	return (uint32_t)(dn_mix(key) + number) & (bucket_count - 1);
+}
 
 /* A client's own state. It reserves segment_slots * segment_bytes of readable address space at
  * data, aligned to 2 MiB, and maps each segment over its slot's part: first storing 0 in mapped[],
@@ -38,7 +69,14 @@ struct dn_page_reader {
 	const char *data;
 	_Atomic uint8_t *hints; /* DN_PAGE_HINTS of them */
 	_Atomic uint32_t mapped[DN_SEGMENTS_MAX];
-	uint64_t geometry[4]; /* dn_pages_init()'s copy of what it needs to stay in bounds */
+	/* dn_pages_init()'s copy of what it needs to stay in bounds */
+	struct {
+		const _Atomic uint32_t *buckets;
+		uint32_t bucket_count;
+		uint32_t block_count;
+		uint32_t slot_shift;
+		uint32_t hint_shift;
+	} geometry;
 };
 
 /* Call once index, data and hints are set. */
