@@ -6,7 +6,9 @@
 
 struct dn_dir_config {
 	const char *path;
-	bool no_uring; /* use plain system calls, as it does anyway where io_uring is forbidden */
+	bool no_uring;	 /* use plain system calls, as it does anyway where io_uring is forbidden */
+	bool no_handles; /* find files by name, as it does anyway without CAP_DAC_READ_SEARCH */
+	unsigned idle_fds_max; /* 0: a quarter of RLIMIT_NOFILE, and at most 4096 */
 };
 
 int dn_dir_create(const struct dn_dir_config *config, struct dn_layer **layer,
