@@ -1,15 +1,102 @@
 /* The System V segment that one identity's processes share with the service. Clients can write to
- * all of it, so the service copies what it reads there, and checks the copy. */
+ * all of it, so the service copies what it reads there, and checks the copy.
+ *
+ * A buffer holds a request exactly while its serial differs from its answer's. Queues, bells and
+ * routes only say where to look and whom to wake: a surplus bit costs a glance, and a lost one
+ * costs a second, after which the client posts it again. docs/rings.md has the whole protocol.
+ */
 #pragma once
+
+#include <stdbool.h>
 
 #include "ring/pages.h"
 #include "ring/session.h"
 #include "ring/sizes.h"
 
+enum {
+	DN_CPUS_MAX = 1024, /* higher numbers share the routes of lower ones */
+	DN_GROUPS_MAX = 256,
+	DN_GROUP_CORES_MAX = 16, /* more cores than this on one cache make several groups */
+	DN_QUEUE_WORDS = DN_BUFFERS_MAX / 64,
+};
+
+/* Owns a buffer that the service is clearing. No session has this id. */
+#define DN_OWNER_SERVICE UINT32_MAX
+
+/* A bit for each buffer that wants attention. Posting is one atomic step, so a queue has no state
+ * in which a client that stops or dies holds up another. */
+struct dn_queue {
+	alignas(DN_CACHE_LINE) _Atomic uint64_t words[DN_QUEUE_WORDS];
+};
+
+/* Where a core's clients hand requests to the workers that sleep on that core. */
+struct dn_station {
+	struct dn_queue queue;
+	alignas(DN_CACHE_LINE) _Atomic uint32_t bell; /* a futex; it counts rings */
+	_Atomic uint32_t staffed;		      /* if 0, ring the porter too */
+	_Atomic uint64_t crowded_until;		      /* clients do not yield here before then */
+};
+
+/* One for each group of cores that share a cache. */
+struct dn_ring {
+	alignas(4096) struct dn_queue queue; /* for the poller */
+	/* 0, or one more than the core on which a thread polls the queue. A client clears it to
+	 * dismiss the poller. Apart from the queue, so that it stays in every client's cache. */
+	alignas(2 * DN_CACHE_LINE) _Atomic uint32_t poller;
+	alignas(2 * DN_CACHE_LINE) struct dn_station stations[DN_GROUP_CORES_MAX];
+};
+
+/* The station that serves a core. */
+struct dn_route {
+	uint8_t group;
+	uint8_t station : 4;
+	uint8_t local : 1; /* the station is on that very core */
+	uint8_t : 3;
+};
+
+/* Each part has its own cache line and, in a call that does not sleep, one writer. */
+struct dn_buffer {
+	/* A session, or 0 if the buffer is free. Serving a call does not touch it. */
+	alignas(2 * DN_CACHE_LINE) _Atomic uint32_t owner;
+
+	alignas(DN_CACHE_LINE) struct dn_request request;
+	_Atomic uint64_t serial; /* counts this buffer's calls, and publishes each */
+	_Atomic uint32_t session;
+	_Atomic uint32_t cpu; /* where the client was */
+
+	alignas(DN_CACHE_LINE) _Atomic uint32_t answered; /* a futex; the low half of a serial */
+	_Atomic uint32_t sleeping;			  /* the client wants to be woken */
+	struct dn_reply reply;
+};
+
 struct dn_ring_segment {
 	uint64_t nonce; /* random: tells this segment from another with the same id */
+	_Atomic struct dn_route routes[DN_CPUS_MAX];
+	/* The bell of the thread that staffs stations. */
+	alignas(DN_CACHE_LINE) _Atomic uint32_t porter;
 
-	struct dn_session_page sessions[DN_SESSIONS_MAX];
+	struct dn_ring rings[DN_GROUPS_MAX];
+	struct dn_buffer buffers[DN_BUFFERS_MAX];
+
+	alignas(4096) struct dn_session_page sessions[DN_SESSIONS_MAX];
 	_Atomic uint8_t hints[DN_PAGE_HINTS];
 	alignas(4096) char payloads[DN_BUFFERS_MAX][DN_PAYLOAD_BYTES];
 };
+
+_Static_assert(sizeof(struct dn_queue) == DN_CACHE_LINE, "a poller watches one line");
+_Static_assert(sizeof(struct dn_ring) == 4096, "a ring is a page, to be placed on its own node");
+_Static_assert(sizeof(struct dn_route) == 2 && DN_GROUPS_MAX == 1 << 8 &&
+		       DN_GROUP_CORES_MAX == 1 << 4,
+	       "every route, however corrupt, names a station inside the segment");
+_Static_assert(offsetof(struct dn_buffer, answered) - offsetof(struct dn_buffer, request) ==
+		       DN_CACHE_LINE,
+	       "a request crosses in one line");
+_Static_assert(offsetof(struct dn_buffer, reply.info.flags) -
+			       offsetof(struct dn_buffer, answered) <=
+		       DN_CACHE_LINE,
+	       "a reply without node information crosses in one line");
+
+static inline bool dn_buffer_pending(const struct dn_buffer *buffer)
+{
+	return (uint32_t)atomic_load(&buffer->serial) != atomic_load(&buffer->answered);
+}

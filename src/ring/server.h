@@ -13,10 +13,12 @@ struct dn_ring_job {
 	uint64_t id;		   /* the same if it is served again after a restart; else unique */
 	void *payload;		   /* shared: it may change at any moment */
 	struct dn_ring_server *server;
-	uint32_t buffer;
+	uint32_t buffer; /* no other job has it until the handler returns */
+	uint32_t serial;
 };
 
-/* Serves a job, on any of many threads, and may block. It calls dn_ring_reply() once. */
+/* Serves a job, on any of many threads, and may block. It calls dn_ring_reply() once, and
+ * should return soon after: only then is a sleeping client woken. */
 typedef void dn_ring_handler(void *context, const struct dn_ring_job *job);
 
 /* reply->info is sent only if its id is not 0. */

@@ -1,0 +1,187 @@
+/* A ring server's life, and its segment's.
+ *
+ * The segment is marked for removal as soon as it is made. Linux still lets it be attached by its
+ * id, and frees it with the last attachment, so no crash leaves one behind.
+ */
+#include <errno.h>
+#include <numa.h>
+#include <numaif.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/shm.h>
+#include <unistd.h>
+
+#include "ring/server_private.h"
+
+static void *aligned_zeroes(size_t size)
+{
+	void *memory = aligned_alloc(DN_CACHE_LINE, size);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}
+
+static int segment_attach(int shmid, struct dn_ring_segment **segment)
+{
+	void *base = shmat(shmid, NULL, 0);
+
+	if ((intptr_t)base == -1)
+		return -errno;
+	*segment = base;
+	/* A core dump would allocate every payload in order to read it. */
+	madvise((*segment)->payloads, sizeof((*segment)->payloads), MADV_DONTDUMP);
+	return 0;
+}
+
+static int segment_give(int shmid, uid_t uid)
+{
+	struct shmid_ds status;
+
+	if (shmctl(shmid, IPC_STAT, &status) < 0)
+		return -errno;
+	status.shm_perm.uid = uid;
+	return shmctl(shmid, IPC_SET, &status) < 0 ? -errno : 0;
+}
+
+/* Only a preference: a node that is full, or closed to the pool, must not make a fault fail. */
+static void ring_place(struct dn_ring *ring, int node)
+{
+	if (node < 0 || numa_available() < 0 || numa_max_node() < 1)
+		return;
+
+	struct bitmask *nodes = numa_bitmask_setbit(numa_allocate_nodemask(), node);
+
+	mbind(ring, sizeof(*ring), MPOL_PREFERRED, nodes->maskp, nodes->size + 1, 0);
+	numa_free_nodemask(nodes);
+}
+
+static void group_init(struct dn_ring_server *server, unsigned index)
+{
+	const struct dn_core_group *cores = &server->topology.groups[index];
+	struct dn_group *group = &server->groups[index];
+
+	group->ring = &server->segment->rings[index];
+	group->count = cores->count;
+	ring_place(group->ring, cores->node);
+	for (unsigned member = 0; member < cores->count; member++) {
+		struct dn_crew *crew = &group->crews[member];
+
+		crew->server = server;
+		crew->group = group;
+		crew->station = &group->ring->stations[member];
+		crew->cpu = cores->cpus[member];
+		pthread_cond_init(&crew->recall, NULL);
+	}
+}
+
+static int server_new(struct dn_ring_segment *segment, struct dn_ring_address address,
+		      struct dn_ring_server **result)
+{
+	cpu_set_t allowed;
+
+	/* The process's cores, since the calling thread may be pinned to one. */
+	if (sched_getaffinity(getpid(), sizeof(allowed), &allowed) < 0)
+		return -errno;
+
+	struct dn_ring_server *server = aligned_zeroes(sizeof(*server));
+
+	if (!server)
+		return -ENOMEM;
+	dn_topology_read(&server->topology, DN_SYSFS_CPUS, &allowed);
+	server->groups = aligned_zeroes(server->topology.count * sizeof(*server->groups));
+	if (!server->groups) {
+		free(server);
+		return -ENOMEM;
+	}
+	server->segment = segment;
+	server->address = address;
+	pthread_mutex_init(&server->lock, NULL);
+	pthread_cond_init(&server->all_gone, NULL);
+	for (unsigned group = 0; group < server->topology.count; group++)
+		group_init(server, group);
+	*result = server;
+	return 0;
+}
+
+int dn_ring_server_create(uid_t uid, struct dn_ring_server **server)
+{
+	struct dn_ring_address address = {0};
+	struct dn_ring_segment *segment = NULL;
+
+	if (getrandom(&address.nonce, sizeof(address.nonce), 0) < 0)
+		return -errno;
+	address.shmid = shmget(IPC_PRIVATE, sizeof(*segment), SHM_NORESERVE | 0600);
+	if (address.shmid < 0)
+		return -errno;
+
+	int error = segment_attach(address.shmid, &segment);
+
+	shmctl(address.shmid, IPC_RMID, NULL);
+	if (!segment)
+		return error;
+	segment->nonce = address.nonce;
+	error = segment_give(address.shmid, uid);
+	if (!error)
+		error = server_new(segment, address, server);
+	if (error)
+		shmdt(segment);
+	return error;
+}
+
+int dn_ring_server_adopt(const struct dn_ring_address *address, struct dn_ring_server **server)
+{
+	struct dn_ring_segment *segment = NULL;
+	struct shmid_ds status;
+	int error = segment_attach(address->shmid, &segment);
+
+	/* The id may have passed to somebody else's segment. */
+	if (!segment)
+		return error == -ENOMEM ? error : -ENOENT;
+	if (shmctl(address->shmid, IPC_STAT, &status) < 0 || status.shm_segsz != sizeof(*segment) ||
+	    segment->nonce != address->nonce)
+		error = -ENOENT;
+	else
+		error = server_new(segment, *address, server);
+	if (error)
+		shmdt(segment);
+	return error;
+}
+
+int dn_ring_server_start(struct dn_ring_server *server, dn_ring_handler *handler, void *context)
+{
+	server->handler = handler;
+	server->context = context;
+	dn_buffers_recover(server);
+	return dn_crews_start(server);
+}
+
+void dn_ring_server_destroy(struct dn_ring_server *server)
+{
+	if (!server)
+		return;
+	dn_crews_stop(server);
+	for (unsigned group = 0; group < server->topology.count; group++)
+		for (unsigned member = 0; member < server->groups[group].count; member++)
+			pthread_cond_destroy(&server->groups[group].crews[member].recall);
+	pthread_cond_destroy(&server->all_gone);
+	pthread_mutex_destroy(&server->lock);
+	shmdt(server->segment);
+	free(server->groups);
+	free(server);
+}
+
+struct dn_ring_address dn_ring_server_address(const struct dn_ring_server *server)
+{
+	return server->address;
+}
+
+struct dn_ring_segment *dn_ring_server_segment(const struct dn_ring_server *server)
+{
+	return server->segment;
+}
+
+unsigned dn_ring_server_threads(const struct dn_ring_server *server)
+{
+	return server->threads;
+}
