@@ -1,10 +1,11 @@
 /* A call tries the cheapest way of waiting first, and falls through to the next:
  *
  * 1. If a poller runs on another core: post to its queue, and spin.
- * 2. Post to this core's station, wake a worker, and yield the core to it.
- * 3. Sleep.
+ * 2. Post to this core's station. If a worker lingers there, yield the core to it.
+ * 3. Wake a worker, and yield.
+ * 4. Sleep.
  *
- * Only the posting in step 2 and the sleep are needed for an answer; the rest saves time.
+ * Posting, waking and sleeping are enough for an answer; spinning and yielding only save time.
  */
 #include "ring/client.h"
 
@@ -16,14 +17,10 @@
 #define TAKE_PATIENCE_NS (5 * DN_MICROSECOND)
 /* About what it costs to be woken from another core. */
 #define ANSWER_PATIENCE_NS (50 * DN_MICROSECOND)
-/* A yield this long gave somebody else a whole time slice. */
-#define CROWDED_NS DN_MILLISECOND
-#define CROWDED_MAX_NS (500 * DN_MILLISECOND)
 #define CHECK_INTERVAL_NS (1000 * DN_MILLISECOND)
 
 enum {
 	YIELDS_MAX = 3,
-	CROWDED_FACTOR = 32, /* so that yielding in vain takes a thirty-second of the time */
 	NAPS_PER_CHECK = 1000,
 };
 
@@ -158,31 +155,14 @@ static bool flight_offer(const struct flight *flight, uint32_t cpu)
 	return true;
 }
 
-/* A client that stays runnable needs no waking, and so is not moved to an idle core, which takes
- * ten times as long as the call. But beside a busy program each yield forfeits a time slice. */
-static void flight_yield(const struct flight *flight, struct dn_station *station)
+/* Returns whether a worker has taken the request. A client that stays runnable needs no waking,
+ * and so is not moved to an idle core, which takes ten times as long as the call. */
+static bool flight_yield(const struct flight *flight, struct dn_station *station)
 {
-	uint64_t start = dn_rough_ns();
-
-	/* Relaxed: it orders nothing. A time in the past wraps round to a large difference. */
-	if (atomic_load_explicit(&station->crowded_until, memory_order_relaxed) - start <=
-	    CROWDED_MAX_NS)
-		return;
-	for (int yields = 0; yields < YIELDS_MAX; yields++) {
-		dn_sys(SYS_sched_yield, 0);
-
-		uint64_t now = dn_rough_ns();
-
-		if (now - start > CROWDED_NS) {
-			uint64_t pause = dn_min((now - start) * CROWDED_FACTOR, CROWDED_MAX_NS);
-
-			atomic_store_explicit(&station->crowded_until, now + pause,
-					      memory_order_relaxed);
-			return;
-		}
-		if (!dn_queue_holds(&station->queue, flight->index))
-			return;
-	}
+	for (int yields = 0; dn_queue_holds(&station->queue, flight->index); yields++)
+		if (yields == YIELDS_MAX || !dn_station_yield(station))
+			return false;
+	return true;
 }
 
 static void flight_hand_over(const struct flight *flight, uint32_t cpu)
@@ -195,10 +175,13 @@ static void flight_hand_over(const struct flight *flight, uint32_t cpu)
 	struct dn_station *station = &flight->segment->rings[route.group].stations[route.station];
 
 	dn_queue_post(&station->queue, flight->index);
+	if (route.local && atomic_load_explicit(&station->lingering, memory_order_relaxed) &&
+	    flight_yield(flight, station))
+		return;
 	dn_bell_ring(&station->bell);
 	if (!atomic_load(&station->staffed))
 		dn_bell_ring(&flight->segment->porter);
-	else if (route.local && !flight_answered(flight))
+	else if (route.local)
 		flight_yield(flight, station);
 }
 

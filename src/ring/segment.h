@@ -34,7 +34,9 @@ struct dn_station {
 	struct dn_queue queue;
 	alignas(DN_CACHE_LINE) _Atomic uint32_t bell; /* a futex; it counts rings */
 	_Atomic uint32_t staffed;		      /* if 0, ring the porter too */
-	_Atomic uint64_t crowded_until;		      /* clients do not yield here before then */
+	/* Relaxed hints, which order nothing. */
+	_Atomic uint32_t lingering; /* a worker has yielded, and will look without being woken */
+	_Atomic uint64_t crowded_until; /* nobody yields here before then */
 };
 
 /* One for each group of cores that share a cache. */

@@ -124,6 +124,14 @@ static void worker_engage(struct dn_crew *crew)
 		dn_bell_ring(&crew->station->bell);
 }
 
+/* Stays runnable for one turn, so that the next call needs no waking. */
+static void worker_linger(struct dn_crew *crew)
+{
+	atomic_store_explicit(&crew->station->lingering, 1, memory_order_relaxed);
+	dn_station_yield(crew->station);
+	atomic_store_explicit(&crew->station->lingering, 0, memory_order_relaxed);
+}
+
 static void worker_serve(struct dn_crew *crew, uint32_t index)
 {
 	struct dn_ring_server *server = crew->server;
@@ -136,10 +144,14 @@ static void worker_serve(struct dn_crew *crew, uint32_t index)
 
 	/* Before the waking: the client may take the core at once, and call again. */
 	crew->free++;
-	if (served) {
-		dn_poller_consider(crew, client_cpu, began_ns);
-		dn_buffer_wake(server, index);
-	}
+	if (!served)
+		return;
+
+	bool brisk = dn_poller_consider(crew, client_cpu, began_ns);
+
+	dn_buffer_wake(server, index);
+	if (brisk && client_cpu == crew->cpu && !crew_has_work(crew))
+		worker_linger(crew);
 }
 
 /* Returns true if the worker was recalled, and so counts as free again. */

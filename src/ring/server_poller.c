@@ -52,17 +52,20 @@ static void poller_invite(struct dn_crew *crew, uint32_t client_cpu, uint64_t no
 	}
 }
 
-void dn_poller_consider(struct dn_crew *crew, uint32_t client_cpu, uint64_t began_ns)
+bool dn_poller_consider(struct dn_crew *crew, uint32_t client_cpu, uint64_t began_ns)
 {
 	uint64_t now = dn_rough_ns();
-	unsigned streak = atomic_load_explicit(&crew->streak, memory_order_relaxed) + 1;
+	uint64_t pause_ns = began_ns - hint_get(&crew->last_job_ns);
+	bool quick = now - began_ns < QUICK_NS;
+	unsigned streak = 0;
 
-	if (now - began_ns > QUICK_NS || began_ns - hint_get(&crew->last_job_ns) > QUICK_NS)
-		streak = 0;
+	if (quick && pause_ns < QUICK_NS)
+		streak = atomic_load_explicit(&crew->streak, memory_order_relaxed) + 1;
 	atomic_store_explicit(&crew->streak, streak % STREAK_TO_POLL, memory_order_relaxed);
 	atomic_store_explicit(&crew->last_job_ns, now, memory_order_relaxed);
 	if (streak == STREAK_TO_POLL)
 		poller_invite(crew, client_cpu, now);
+	return quick && pause_ns < IN_USE_NS;
 }
 
 /* Returns false, and keeps pollers off this core for a while, if another thread has had it. */

@@ -83,8 +83,9 @@ void dn_crew_alert(struct dn_crew *crew);
 
 /* server_poller.c */
 
-/* Notes a job that was handed over, and invites a poller if one would pay. */
-void dn_poller_consider(struct dn_crew *crew, uint32_t client_cpu, uint64_t began_ns);
+/* Notes a job that was handed over, and invites a poller if one would pay. Returns whether
+ * the job was quick, and came close behind another. */
+bool dn_poller_consider(struct dn_crew *crew, uint32_t client_cpu, uint64_t began_ns);
 
 /* Polls the group's queue for as long as that pays. */
 void dn_poller_run(struct dn_crew *crew);

@@ -56,6 +56,29 @@ static inline void dn_bell_ring(_Atomic uint32_t *bell)
 	dn_futex_wake(bell, 1);
 }
 
+/* Offers the core to the other end, which is cheaper than sleeping and being woken. But beside a
+ * busy program each yield forfeits a time slice, so one that took that long stops all yielding on
+ * the core for long enough to make the loss negligible. Returns false while it is stopped. */
+static inline bool dn_station_yield(struct dn_station *station)
+{
+	const uint64_t slice_ns = DN_MILLISECOND, pause_max_ns = 500 * DN_MILLISECOND;
+	uint64_t start = dn_rough_ns();
+
+	/* A time in the past wraps round to a large difference. */
+	if (atomic_load_explicit(&station->crowded_until, memory_order_relaxed) - start <=
+	    pause_max_ns)
+		return false;
+	dn_sys(SYS_sched_yield, 0);
+
+	uint64_t away_ns = dn_rough_ns() - start;
+
+	if (away_ns > slice_ns)
+		atomic_store_explicit(&station->crowded_until,
+				      start + dn_min(32 * away_ns, pause_max_ns),
+				      memory_order_relaxed);
+	return true;
+}
+
 static inline uint64_t dn_queue_bit(uint32_t buffer)
 {
 	return (uint64_t)1 << buffer % 64;
