@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 /* One system call, in the kernel's convention. */
 struct dn_syscall {
@@ -38,6 +39,18 @@ long dn_dispatch_after(const struct dn_syscall *call, long result);
 int dn_hook_install(int socket);
 
 /* Whether an object loaded so far, apart from the C library, the dynamic loader, the vDSO and
- * ourselves, may make system calls of its own. Cheap when nothing was loaded since the last call.
- */
+ * ourselves, may make system calls of its own. Cheap when nothing was loaded since the last call,
+ * and only otherwise is socket used: no other thread may be using it then. Doubt means yes, and a
+ * yes is final. */
 bool dn_hook_foreign_syscalls(int socket);
+
+/* Whether dn_hook_foreign_syscalls() would need its socket. It makes no system call. */
+bool dn_hook_objects_changed(void);
+
+/* These two work without dn_hook_install(). */
+
+/* getenv(3), even before the C library's own constructor has run. */
+const char *dn_hook_getenv(const char *name);
+
+/* clock_gettime(2), through the vDSO. Returns 0 or -errno. */
+int dn_hook_clock_gettime(clockid_t clock, struct timespec *time);

@@ -1,0 +1,72 @@
+/* A preload library with the real hook, and a dispatcher that only counts. */
+#include "probe.h"
+
+#include <string.h>
+
+#include "ring/sys.h"
+
+uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
+
+static int plan_socket;
+static bool stamps;
+
+static int install(void)
+{
+	return dn_hook_install(plan_socket);
+}
+
+static bool foreign_syscalls(void)
+{
+	return dn_hook_foreign_syscalls(plan_socket);
+}
+
+__attribute__((visibility("default"))) struct probe probe = {
+	.install = install,
+	.foreign_syscalls = foreign_syscalls,
+	.objects_changed = dn_hook_objects_changed,
+	.getenv = dn_hook_getenv,
+	.clock_gettime = dn_hook_clock_gettime,
+	.wanted = dn_dispatch_wanted,
+};
+
+static bool starts_process(long number)
+{
+	return number == SYS_fork || number == SYS_vfork || number == SYS_clone ||
+	       number == SYS_clone3;
+}
+
+enum dn_verdict dn_dispatch(struct dn_syscall *call)
+{
+	probe.calls[call->number]++;
+	if (probe.dispatch)
+		return probe.dispatch(call);
+	if (starts_process(call->number))
+		return DN_PASS_THEN;
+	if (stamps && call->number != SYS_mmap && call->number != SYS_futex)
+		call->args[5] = PROBE_STAMP;
+	return DN_PASS;
+}
+
+long dn_dispatch_after(const struct dn_syscall *call, long result)
+{
+	probe.returns[call->number]++;
+	return probe.after ? probe.after(call, result) : result;
+}
+
+__attribute__((constructor)) static void start(void)
+{
+	for (const char *digit = dn_hook_getenv(PROBE_SOCKET_VARIABLE); digit && *digit; digit++)
+		plan_socket = plan_socket * 10 + *digit - '0';
+	stamps = dn_hook_getenv(PROBE_STAMP_VARIABLE);
+	memset(dn_dispatch_wanted, 1, sizeof(dn_dispatch_wanted));
+	dn_dispatch_wanted[SYS_futex] = dn_dispatch_wanted[SYS_getppid] = stamps;
+	if (dn_hook_getenv(PROBE_LATE_VARIABLE))
+		return;
+	if (install() < 0)
+		dn_sys(SYS_exit_group, PROBE_NOT_INSTALLED);
+	if (dn_hook_getenv(PROBE_FOREIGN_VARIABLE))
+		dn_sys(SYS_exit_group, foreign_syscalls());
+	/* Tells a tracer where the hook took over. */
+	if (stamps)
+		dn_sys(SYS_access, "probe installed", 0);
+}

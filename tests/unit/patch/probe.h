@@ -1,0 +1,37 @@
+/* What the test preload library, probe.c, offers to the programs that it is loaded into. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "preload/hook.h"
+
+/* The descriptor of the socket to the plan server. */
+#define PROBE_SOCKET_VARIABLE "PROBE_SOCKET"
+/* If set, the program itself installs the hook. */
+#define PROBE_LATE_VARIABLE "PROBE_LATE"
+/* If set, every call is wanted, and carries PROBE_STAMP in its sixth argument if that is spare. */
+#define PROBE_STAMP_VARIABLE "PROBE_STAMP"
+/* If set, the process exits in its constructor, with 1 if it has foreign system calls. */
+#define PROBE_FOREIGN_VARIABLE "PROBE_FOREIGN"
+
+#define PROBE_STAMP 0xda7a05
+
+enum {
+	PROBE_NOT_INSTALLED = 99 /* an exit status */
+};
+
+struct probe {
+	int (*install)(void);
+	bool (*foreign_syscalls)(void);
+	bool (*objects_changed)(void);
+	const char *(*getenv)(const char *name);
+	int (*clock_gettime)(clockid_t clock, struct timespec *time);
+	uint8_t *wanted;
+
+	/* The program may set these, to stand in for the dispatcher. */
+	enum dn_verdict (*volatile dispatch)(struct dn_syscall *call);
+	long (*volatile after)(const struct dn_syscall *call, long result);
+
+	_Atomic unsigned calls[DN_SYSCALLS_MAX];
+	_Atomic unsigned returns[DN_SYSCALLS_MAX];
+};
