@@ -1,0 +1,88 @@
+# shellcheck shell=bash
+# The Debian 12 packages that Danaus needs. Source this file, then name the groups:
+#
+#   packages_install build ceph test lint
+#
+# It installs only what is missing, asks nothing, and starts no daemon.
+
+packages_of() {
+	case $1 in
+	build)
+		echo gcc libc6-dev make cmake ninja-build pkgconf fuse3 libfuse3-dev liburing-dev \
+			libnuma-dev libjansson-dev libxxhash-dev libarchive-dev libcephfs-dev \
+			libzydis-dev uthash-dev libcmocka-dev
+		;;
+	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
+	test) echo acl attr fio jq musl-tools procps python3 sqlite3 strace ;;
+	lint) echo clang-format clang-tidy shellcheck ;;
+	*)
+		echo "there is no package group '$1': use build, ceph, test or lint" >&2
+		return 2
+		;;
+	esac
+}
+
+# Prints the packages of these groups that are not installed, one a line.
+packages_missing() {
+	local group names name
+	for group; do
+		names=$(packages_of "$group") || return
+		for name in $names; do
+			dpkg-query -W -f '${db:Status-Status}\n' "$name" 2>/dev/null |
+				grep -x installed >/dev/null || echo "$name"
+		done
+	done
+}
+
+packages_as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	elif [ -t 0 ]; then
+		sudo "$@"
+	else
+		sudo -n "$@"
+	fi
+}
+
+packages_apt() {
+	packages_as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+		apt-get -qq -y -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 \
+		-o Dpkg::Options::=--force-confold --no-install-recommends "$@" >&2
+}
+
+# The package lists are refreshed only if they are absent, or too old to download from.
+packages_fetch() {
+	packages_apt install --download-only "$@" 2>/dev/null && return
+	packages_apt update && packages_apt install --download-only "$@"
+}
+
+# Debian starts a package's daemons unless policy-rc.d forbids it. The host's own policy stands.
+packages_unpack() (
+	policy=/usr/sbin/policy-rc.d
+	if [ ! -e $policy ]; then
+		trap 'packages_as_root rm -f $policy' EXIT
+		trap 'exit 1' HUP INT TERM
+		printf '#!/bin/sh\nexit 101\n' | packages_as_root tee $policy >/dev/null &&
+			packages_as_root chmod 755 $policy || exit
+	fi
+	packages_apt install "$@"
+)
+
+packages_install() {
+	local listed missing
+	if ! command -v dpkg-query >/dev/null; then
+		echo "this is not Debian, so nothing is installed; scripts/lib/packages.sh lists the needs" >&2
+		return 0
+	fi
+	listed=$(packages_missing "$@") || return
+	[ -n "$listed" ] || return 0
+	mapfile -t missing <<<"$listed"
+	if ! packages_as_root true 2>/dev/null; then
+		echo "packages are missing; as root, run: apt-get install ${missing[*]}" >&2
+		return 1
+	fi
+	echo "installing ${missing[*]}" >&2
+	packages_fetch "${missing[@]}" && packages_unpack "${missing[@]}" && return
+	echo "cannot install ${missing[*]}; see apt's message above" >&2
+	return 1
+}
