@@ -121,6 +121,10 @@ struct dn_dirent {
 enum {
 	DN_MOUNT_READ_ONLY = 1 << 0,
 	DN_MOUNT_NO_FUSE = 1 << 1, /* the kernel has no such mount, and nothing is handed over */
+	/* The service cannot tell whether the identity may reach the mount point. Its root gives
+	 * DN_HAND_OVER until the identity has shown that, by a statfs(2) of the root through FUSE.
+	 */
+	DN_MOUNT_UNPROVEN = 1 << 2,
 };
 
 struct dn_mount_entry {

@@ -13,9 +13,11 @@ enum {
 };
 
 struct dn_session_page {
-	/* Calls served from the cache. A thread keeps to one shard. */
+	/* The program's calls that we served, each counted once, however many requests it took. A
+	 * thread keeps to one shard. */
 	struct {
-		alignas(DN_CACHE_LINE) _Atomic uint64_t count;
+		alignas(DN_CACHE_LINE) _Atomic uint64_t count; /* wholly from the cache */
+		_Atomic uint64_t ring;			       /* with the ring's help */
 	} hits[DN_HIT_SHARDS];
 
 	/* Nodes that are open for reading without a handle; 0 in a free slot.
