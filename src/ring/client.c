@@ -17,7 +17,6 @@
 #define TAKE_PATIENCE_NS (5 * DN_MICROSECOND)
 /* About what it costs to be woken from another core. */
 #define ANSWER_PATIENCE_NS (50 * DN_MICROSECOND)
-#define CHECK_INTERVAL_NS (1000 * DN_MILLISECOND)
 
 enum {
 	YIELDS_MAX = 3,
@@ -33,6 +32,7 @@ struct flight {
 	struct dn_buffer *buffer;
 	uint32_t index;
 	uint32_t serial;
+	uint32_t session;
 };
 
 static uint32_t cpu_current(void)
@@ -113,6 +113,12 @@ static bool flight_answered(const struct flight *flight)
 	return atomic_load(&flight->buffer->answered) == flight->serial;
 }
 
+/* A process can outlive its session, whose buffers then pass to others. */
+static bool flight_disowned(const struct flight *flight)
+{
+	return atomic_load(&flight->buffer->owner) != flight->session;
+}
+
 static bool flight_spin(const struct flight *flight, uint64_t patience_ns)
 {
 	uint64_t start = dn_rough_ns();
@@ -187,17 +193,18 @@ static void flight_hand_over(const struct flight *flight, uint32_t cpu)
 
 static int flight_sleep(const struct flight *flight, bool (*pool_alive)(void))
 {
-	const struct timespec interval = {.tv_sec = CHECK_INTERVAL_NS / (1000 * DN_MILLISECOND)};
+	const struct timespec interval = {.tv_sec = 1};
 	struct dn_buffer *buffer = flight->buffer;
 	uint64_t checked = dn_rough_ns();
 	uint32_t seen;
 
 	/* We store sleeping and load answered; the service stores answered and loads sleeping. */
 	atomic_store(&buffer->sleeping, 1);
-	while ((seen = atomic_load(&buffer->answered)) != flight->serial) {
+	while ((seen = atomic_load(&buffer->answered)) != flight->serial &&
+	       !flight_disowned(flight)) {
 		/* Frequent signals would keep the timeout from ever expiring. */
 		if (dn_futex_wait(&buffer->answered, seen, &interval) != -ETIMEDOUT &&
-		    dn_rough_ns() - checked < CHECK_INTERVAL_NS)
+		    dn_rough_ns() - checked < 1000 * DN_MILLISECOND)
 			continue;
 		if (flight_answered(flight) || !pool_alive())
 			break;
@@ -205,6 +212,8 @@ static int flight_sleep(const struct flight *flight, bool (*pool_alive)(void))
 		dn_bell_ring(&flight->segment->porter);
 		checked = dn_rough_ns();
 	}
+	if (flight_disowned(flight))
+		return -ENOTCONN;
 	atomic_store(&buffer->sleeping, 0);
 	return flight_answered(flight) ? 0 : -ENOTCONN;
 }
@@ -213,9 +222,12 @@ int dn_ring_call(const struct dn_ring_client *client, struct dn_ring_call *call)
 {
 	struct dn_buffer *buffer = &client->segment->buffers[call->buffer];
 	uint64_t serial = atomic_load_explicit(&buffer->serial, memory_order_relaxed) + 1;
-	struct flight flight = {client->segment, buffer, call->buffer, (uint32_t)serial};
+	struct flight flight = {client->segment, buffer, call->buffer, (uint32_t)serial,
+				client->session};
 	uint32_t cpu = cpu_current();
 
+	if (dn_unlikely(flight_disowned(&flight)))
+		return -ENOTCONN;
 	buffer->request = call->request;
 	atomic_store_explicit(&buffer->session, client->session, memory_order_relaxed);
 	atomic_store_explicit(&buffer->cpu, cpu, memory_order_relaxed);
@@ -236,5 +248,5 @@ int dn_ring_call(const struct dn_ring_client *client, struct dn_ring_call *call)
 	call->reply.info.id = buffer->reply.info.id;
 	if (call->reply.info.id)
 		call->reply.info = buffer->reply.info;
-	return 0;
+	return flight_disowned(&flight) ? -ENOTCONN : 0;
 }

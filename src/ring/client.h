@@ -19,7 +19,7 @@ struct dn_ring_call {
 };
 
 /* Takes a request buffer, the thread's usual one if that is free, and zeroes the request. These
- * two return 0, or -ENOTCONN if the pool is gone. */
+ * two return 0, or -ENOTCONN if the pool is gone or the session has been reaped. */
 int dn_ring_begin(const struct dn_ring_client *client, struct dn_ring_call *call);
 
 /* Sends the request and waits for the reply, through signals and restarts of the service. May be

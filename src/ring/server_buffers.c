@@ -3,7 +3,6 @@
  * One thread at a time holds a buffer. Nobody waits for a hold: a thread that finds one leaves its
  * wish with the holder, who fulfils it on letting go.
  */
-#include <errno.h>
 #include <sys/mman.h>
 
 #include "ring/server_private.h"
@@ -52,11 +51,8 @@ static void buffer_clear(struct dn_ring_server *server, uint32_t index)
 {
 	struct dn_buffer *buffer = &server->segment->buffers[index];
 
-	/* A process can outlive its session, and must not take an old reply for this one. */
-	if (dn_buffer_pending(buffer)) {
-		buffer->reply = (struct dn_reply){.result = -ENOTCONN};
-		atomic_store(&buffer->answered, (uint32_t)atomic_load(&buffer->serial));
-	}
+	/* Drops an unserved request. A client that is still there sees that it is not the owner. */
+	atomic_store(&buffer->answered, (uint32_t)atomic_load(&buffer->serial));
 	dn_buffer_wake(server, index);
 	atomic_store(&buffer->sleeping, 0);
 	atomic_store(&buffer->session, 0);

@@ -151,9 +151,10 @@ static void a_process_that_outlives_its_session_is_told_so(void **state)
 	waiter_start(&waiter, fx, TOY_ECHO);
 	dn_ring_server_reap(fx->server, SESSION);
 	pthread_join(waiter.thread, NULL);
-	assert_int_equal(waiter.call.reply.result, -ENOTCONN);
+	assert_int_equal(waiter.status, -ENOTCONN);
 
 	fx->segment->buffers[waiter.call.buffer].owner = OTHER_SESSION;
+	assert_int_equal(dn_ring_call(&fx->client, &waiter.call), -ENOTCONN);
 	dn_ring_end(&fx->client, &waiter.call);
 	assert_int_equal(buffers_owned(fx), 1);
 }

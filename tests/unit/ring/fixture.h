@@ -48,8 +48,8 @@ struct caller {
 	struct dn_ring_client client;
 	enum toy_op op;
 	unsigned calls;
-	_Atomic bool stop;
 	_Atomic unsigned made;
+	_Atomic bool stop;
 	_Atomic bool failed;
 	pthread_t thread;
 };

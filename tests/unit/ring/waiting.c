@@ -18,15 +18,16 @@ static struct dn_route route_of(const struct fixture *fx, int cpu)
 	return fx->segment->routes[cpu];
 }
 
+/* While the porter staffs a station, a request may be posted to a second one too. */
 static void a_lone_call_is_served_on_the_callers_core(void **state)
 {
 	struct fixture *fx = *state;
 
 	assert_int_equal(dn_ring_server_threads(fx->server), 1);
 	pin_to(cpu_first(fx));
-	assert_int_equal(served_on(fx), cpu_first(fx));
+	AWAIT(served_on(fx) == cpu_first(fx));
 	pin_to(cpu_last(fx));
-	assert_int_equal(served_on(fx), cpu_last(fx));
+	AWAIT(served_on(fx) == cpu_last(fx));
 }
 
 static void a_caller_outside_the_pool_is_served_inside_it(void **state)
