@@ -1,0 +1,244 @@
+#include "engine/cgroup.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/cleanup.h"
+#include "engine/mountinfo.h"
+#include "engine/wait.h"
+#include "libservices/path.h"
+
+#define REMEDY "run as root, name a cgroup that you may use with --cgroup-parent, or drop the limit"
+
+enum {
+	VALUE_BYTES = 4096,
+	REMOVE_TRIES = 100,
+	REMOVE_PAUSE_MS = 20,
+};
+
+static bool list_has(const char *list, const char *word)
+{
+	size_t length = strlen(word);
+
+	for (const char *at = list; (at = strstr(at, word)); at += length)
+		if ((at == list || strchr(", ", at[-1])) && strchr(", \n", at[length]))
+			return true;
+	return false;
+}
+
+static int value_read(const char *dir, const char *file, char value[VALUE_BYTES])
+{
+	dn_autoclose int fd = open(dn_pathname("%s/%s", dir, file).text, O_RDONLY | O_CLOEXEC);
+	ssize_t size = fd < 0 ? -1 : read(fd, value, VALUE_BYTES - 1);
+
+	value[size < 0 ? 0 : size] = '\0';
+	return size < 0 ? -errno : 0;
+}
+
+static int value_write(const char *dir, const char *file, const char *value)
+{
+	dn_autoclose int fd = open(dn_pathname("%s/%s", dir, file).text, O_WRONLY | O_CLOEXEC);
+
+	return fd < 0 || write(fd, value, strlen(value)) < 0 ? -errno : 0;
+}
+
+struct search {
+	const char *controller;
+	bool unified;		 /* the controller has no hierarchy of its own */
+	struct dn_pathname name; /* of the cgroup, from the hierarchy's root */
+	struct dn_pathname *dir;
+};
+
+/* Each line is ID:CONTROLLERS:NAME, and the unified hierarchy's lists no controller. */
+static void membership_read(const char *file, struct search *search)
+{
+	FILE *stream = fopen(file, "re");
+	char line[PATH_MAX + 256];
+
+	while (stream && search->unified && fgets(line, sizeof(line), stream)) {
+		char *rest = line;
+
+		strsep(&rest, ":");
+
+		const char *controllers = strsep(&rest, ":");
+
+		if (!rest || (*controllers && !list_has(controllers, search->controller)))
+			continue;
+		search->name = dn_pathname("%s", strsep(&rest, "\n"));
+		search->unified = !*controllers;
+	}
+	if (stream)
+		fclose(stream);
+}
+
+static void hierarchy_visit(void *context, const struct dn_mountinfo *mount)
+{
+	struct search *search = context;
+	const char *name = search->name.text;
+
+	if (strcmp(mount->type, search->unified ? "cgroup2" : "cgroup") ||
+	    (!search->unified && !list_has(mount->options, search->controller)) ||
+	    !dn_path_within(name, mount->root))
+		return;
+	if (strcmp(mount->root, "/"))
+		name += strlen(mount->root);
+	*search->dir = dn_pathname("%s%s", mount->point, strcmp(name, "/") ? name : "");
+}
+
+int dn_cgroup_find(const struct dn_cgroup_sources *sources, const char *controller,
+		   const char *parent, struct dn_pathname *dir, struct dn_error *error)
+{
+	struct search search = {.controller = controller, .unified = true, .dir = dir};
+
+	membership_read(sources->membership, &search);
+	if (parent && dn_path_normalize(parent, search.name.text, PATH_MAX) < 0)
+		return dn_fail(error, -EINVAL,
+			       "bad --cgroup-parent '%.200s'; name it as /proc/self/cgroup does",
+			       parent);
+	*dir->text = '\0';
+	if (*search.name.text)
+		dn_mountinfo_scan(sources->mountinfo, hierarchy_visit, &search);
+	if (!*dir->text)
+		return dn_fail(
+			error, -ENOENT,
+			"the %s cgroup controller is not mounted; mount it, or drop the limit",
+			controller);
+	return 0;
+}
+
+static int setting_write(const char *dir, const char *file, const char *value,
+			 struct dn_error *error)
+{
+	int status = value_write(dir, file, value);
+
+	if (status < 0)
+		return dn_fail(error, status, "cannot set %s/%s to %s: %s; " REMEDY, dir, file,
+			       value, strerror(-status));
+	return 0;
+}
+
+static int controller_delegate(const char *parent, const char *controller, struct dn_error *error)
+{
+	char enabled[VALUE_BYTES];
+
+	value_read(parent, "cgroup.subtree_control", enabled);
+	if (list_has(enabled, controller))
+		return 0;
+
+	int status =
+		value_write(parent, "cgroup.subtree_control", dn_pathname("+%s", controller).text);
+
+	if (status == -EBUSY)
+		return dn_fail(error, status,
+			       "the cgroup %s holds processes, so cgroup v2 allows no %s limit "
+			       "beneath it; name another with --cgroup-parent, such as /",
+			       parent, controller);
+	if (status < 0)
+		return dn_fail(error, status, "cannot enable the %s controller in %s: %s; " REMEDY,
+			       controller, parent, strerror(-status));
+	return 0;
+}
+
+static struct dn_pathname parent_of(const char *dir)
+{
+	return dn_pathname("%.*s", (int)(strrchr(dir, '/') - dir), dir);
+}
+
+/* Returns the hierarchy's version, or -errno. */
+static int cgroup_make(const char *dir, const char *controller, struct dn_error *error)
+{
+	struct dn_pathname parent = parent_of(dir);
+	bool unified = !access(dn_pathname("%s/cgroup.controllers", parent.text).text, F_OK);
+	int status = unified ? controller_delegate(parent.text, controller, error) : 0;
+
+	if (status < 0)
+		return status;
+	if (mkdir(dir, 0755) < 0 && errno != EEXIST)
+		return dn_fail(error, -errno, "cannot make a cgroup in %s: %m; " REMEDY,
+			       parent.text);
+	return unified ? 2 : 1;
+}
+
+int dn_cgroup_limit_cpus(const char *dir, const char *cpus, struct dn_error *error)
+{
+	char nodes[VALUE_BYTES];
+	int status = cgroup_make(dir, "cpuset", error);
+
+	if (status == 1) {
+		/* A version 1 cpuset admits no process until it has memory nodes too. */
+		value_read(parent_of(dir).text, "cpuset.mems", nodes);
+		status = setting_write(dir, "cpuset.mems", nodes, error);
+	}
+	return status < 0 ? status : setting_write(dir, "cpuset.cpus", cpus, error);
+}
+
+int dn_cgroup_limit_memory(const char *dir, uint64_t bytes, struct dn_error *error)
+{
+	char value[24];
+	int version = cgroup_make(dir, "memory", error);
+
+	if (version < 0)
+		return version;
+	snprintf(value, sizeof(value), "%" PRIu64, bytes);
+	return setting_write(dir, version == 1 ? "memory.limit_in_bytes" : "memory.max", value,
+			     error);
+}
+
+int dn_cgroup_join(const char *dir, struct dn_error *error)
+{
+	int status = value_write(dir, "cgroup.procs", "0");
+
+	if (status < 0)
+		return dn_fail(error, status,
+			       "cannot join the cgroup %s: %s; run this as the pool's owner, or "
+			       "create the pool again if the cgroup is gone",
+			       dir, strerror(-status));
+	return 0;
+}
+
+pid_t dn_cgroup_find_stranger(const char *dir, pid_t session)
+{
+	char members[VALUE_BYTES], *rest = members;
+
+	value_read(dir, "cgroup.procs", members);
+	for (char *line; (line = strsep(&rest, "\n")) && rest;) {
+		pid_t pid = (pid_t)strtol(line, NULL, 10);
+		pid_t leader = getsid(pid);
+
+		if (pid != getpid() && leader >= 0 && (!session || leader != session))
+			return pid;
+	}
+	return 0;
+}
+
+/* To the nearest ancestor that takes it: in the unified hierarchy, only leaves and the root do. */
+static void member_move_out(const char *dir, const char *pid)
+{
+	struct dn_pathname above = parent_of(dir);
+
+	while (value_write(above.text, "cgroup.procs", pid) == -EBUSY)
+		above = parent_of(above.text);
+}
+
+int dn_cgroup_remove(const char *dir, struct dn_error *error)
+{
+	/* Members may fork meanwhile, and one that is exiting cannot be moved. */
+	for (int tries = 0; rmdir(dir) < 0 && access(dir, F_OK) == 0; tries++) {
+		char members[VALUE_BYTES], *rest = members;
+
+		if (errno != EBUSY || tries == REMOVE_TRIES)
+			return dn_fail(error, -errno,
+				       "cannot remove the cgroup %s: %m; end what runs in it, and "
+				       "try again",
+				       dir);
+		value_read(dir, "cgroup.procs", members);
+		for (char *line; (line = strsep(&rest, "\n")) && rest;)
+			member_move_out(dir, line);
+		dn_wait_readable(-1, REMOVE_PAUSE_MS);
+	}
+	return 0;
+}

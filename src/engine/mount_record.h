@@ -1,0 +1,51 @@
+/* What a mount is made of: in a request to the service, and in the pool's state directory.
+ *
+ * The service writes a mount's file before anything else knows of the mount, and deletes it after
+ * everything has forgotten it. So the next service finds every mount that may have left a trace.
+ */
+#pragma once
+
+#include "engine/pool.h"
+#include "libservices/cache/cache.h"
+
+enum {
+	DN_LOWERS_MAX = 256
+};
+
+/* A tree of the backend: plain, or a union. Paths are normalized. */
+struct dn_tree {
+	const char *path; /* of a plain tree; else NULL */
+	enum dn_consistency consistency;
+
+	const char *upper; /* or NULL */
+	const char *lowers[DN_LOWERS_MAX];
+	size_t lower_count;
+};
+
+struct dn_mount_record {
+	const char *id; /* random: tells this mount from a later one at the same place */
+	const char *point;
+	struct dn_tree tree;
+	bool read_only;
+	bool fuse;
+	dev_t dev; /* of the kernel's mount */
+};
+
+const char *dn_consistency_name(enum dn_consistency mode);
+/* Returns the mode, or -EINVAL. */
+int dn_consistency_parse(const char *name);
+
+/* The parsers return 0 or -EBADMSG, and leave the strings in json. The others give NULL without
+ * memory. A record's object has all the fields of its tree's. */
+json_t *dn_tree_to_json(const struct dn_tree *tree);
+int dn_tree_parse(json_t *json, struct dn_tree *tree);
+json_t *dn_mount_record_to_json(const struct dn_mount_record *record);
+int dn_mount_record_parse(json_t *json, struct dn_mount_record *record);
+
+int dn_mount_record_save(const struct dn_pool *pool, uint32_t slot,
+			 const struct dn_mount_record *record, struct dn_error *error);
+void dn_mount_record_delete(const struct dn_pool *pool, uint32_t slot);
+
+/* Gives -ENOENT for a free slot. The caller owns *json, which parses. */
+int dn_mount_record_load(const struct dn_pool *pool, uint32_t slot, json_t **json,
+			 struct dn_error *error);

@@ -1,0 +1,186 @@
+#include "engine/pool.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+
+#include "common/cleanup.h"
+#include "engine/units.h"
+#include "engine/wait.h"
+
+#define LOCK_PAUSE_MS 10
+
+struct dn_pathname dn_pool_state_file(const struct dn_pool *pool, const char *file)
+{
+	return dn_pathname("%s/pools/%s%s%s", pool->places.state.text, pool->name, *file ? "/" : "",
+			   file);
+}
+
+struct dn_pathname dn_pool_runtime_file(const struct dn_pool *pool, const char *file)
+{
+	return dn_pathname("%s/%s%s%s", pool->places.runtime.text, pool->name, *file ? "/" : "",
+			   file);
+}
+
+int dn_pool_locate(struct dn_pool *pool, const char *name, struct dn_error *error)
+{
+	*pool = (struct dn_pool){.name = name, .lock = -1};
+	if (!dn_name_valid(name))
+		return dn_fail(error, -EINVAL, DN_BAD_POOL_NAME, name, DN_NAME_MAX);
+	return dn_places_find(&pool->places, error);
+}
+
+static int pool_missing(const struct dn_pool *pool, struct dn_error *error)
+{
+	return dn_fail(error, -ENOENT,
+		       "there is no pool '%s' in %s; see `danaus pool list`, or create it",
+		       pool->name, pool->places.state.text);
+}
+
+int dn_pool_load(struct dn_pool *pool, struct dn_error *error)
+{
+	struct dn_pathname path = dn_pool_state_file(pool, DN_POOL_CONFIG);
+	struct dn_pool_config config = {0};
+	json_int_t memory_bytes, cache_bytes;
+	int private_ipc, ceph;
+	json_error_t problem;
+	int status = dn_store_read(path.text, &pool->storage, error);
+
+	if (status < 0)
+		return status == -ENOENT ? pool_missing(pool, error) : status;
+	if (json_unpack_ex(pool->storage, &problem, 0,
+			   "{s?s, sI, sI, sb, s{s?s, s?s}, s{sb, ss, s?s, s?s, s?s, s?s, s?s}}",
+			   "cpus", &config.cpus, "memory_bytes", &memory_bytes, "cache_bytes",
+			   &cache_bytes, "private_ipc", &private_ipc, "cgroups", "cpuset",
+			   &config.cgroups[DN_LIMIT_CPUS], "memory",
+			   &config.cgroups[DN_LIMIT_MEMORY], "backend", "ceph", &ceph, "path",
+			   &config.backend_path, "conf", &config.ceph_conf, "id", &config.ceph_id,
+			   "keyring", &config.ceph_keyring, "fs", &config.ceph_fs, "session",
+			   &config.ceph_session) < 0)
+		return dn_store_damaged(path.text, problem.text, error);
+	config.memory_bytes = (uint64_t)memory_bytes;
+	config.cache_bytes = (uint64_t)cache_bytes;
+	config.private_ipc = private_ipc;
+	config.ceph = ceph;
+	pool->config = config;
+	return 0;
+}
+
+int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
+{
+	const struct dn_pool_config *config = &pool->config;
+	json_t *cgroups = json_pack("{ss*, ss*}", "cpuset", config->cgroups[DN_LIMIT_CPUS],
+				    "memory", config->cgroups[DN_LIMIT_MEMORY]);
+	json_t *backend = json_pack("{sb, ss, ss*, ss*, ss*, ss*, ss*}", "ceph", config->ceph,
+				    "path", config->backend_path, "conf", config->ceph_conf, "id",
+				    config->ceph_id, "keyring", config->ceph_keyring, "fs",
+				    config->ceph_fs, "session", config->ceph_session);
+
+	return dn_store_write(dn_pool_state_file(pool, DN_POOL_CONFIG).text,
+			      json_pack("{ss*, sI, sI, sb, so, so}", "cpus", config->cpus,
+					"memory_bytes", (json_int_t)config->memory_bytes,
+					"cache_bytes", (json_int_t)config->cache_bytes,
+					"private_ipc", config->private_ipc, "cgroups", cgroups,
+					"backend", backend),
+			      error);
+}
+
+int dn_pool_open(struct dn_pool *pool, const char *name, struct dn_error *error)
+{
+	int status = dn_pool_locate(pool, name, error);
+
+	return status < 0 ? status : dn_pool_load(pool, error);
+}
+
+void dn_pool_close(struct dn_pool *pool)
+{
+	json_decref(pool->storage);
+	pool->storage = NULL;
+	dn_close_at(&pool->lock);
+}
+
+int dn_pool_lock(struct dn_pool *pool, int kind, int timeout_ms, struct dn_error *error)
+{
+	struct dn_pathname path = dn_pool_state_file(pool, "");
+	dn_autoclose int dir = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct stat info;
+
+	if (dir < 0 && errno == ENOENT)
+		return pool_missing(pool, error);
+	if (dir < 0)
+		return dn_fail(error, -errno, "cannot open %s: %m; run this as the pool's owner",
+			       path.text);
+	for (int waited_ms = 0; flock(dir, kind | LOCK_NB) < 0; waited_ms += LOCK_PAUSE_MS) {
+		if (errno != EWOULDBLOCK)
+			return dn_fail(error, -errno,
+				       "cannot lock %s: %m; set $%s to a local directory",
+				       path.text, DN_STATE_VARIABLE);
+		if (waited_ms >= timeout_ms)
+			return dn_fail(error, -EBUSY,
+				       "another command is working on pool '%s'; try again when it "
+				       "has finished",
+				       pool->name);
+		if (dn_wait_readable(-1, LOCK_PAUSE_MS) == -EINTR)
+			return dn_fail(error, -EINTR, "interrupted");
+	}
+	/* The command that we waited for may have destroyed the pool. */
+	if (fstat(dir, &info) < 0 || !info.st_nlink)
+		return pool_missing(pool, error);
+	pool->lock = dn_take_fd(&dir);
+	return 0;
+}
+
+pid_t dn_pool_supervisor(const struct dn_pool *pool)
+{
+	struct flock lock = {.l_type = F_WRLCK};
+	dn_autoclose int fd = open(dn_pool_runtime_file(pool, DN_POOL_SUPERVISOR_LOCK).text,
+				   O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0 || fcntl(fd, F_GETLK, &lock) < 0 || lock.l_type == F_UNLCK)
+		return 0;
+	return lock.l_pid > 0 ? lock.l_pid : -1;
+}
+
+int dn_pool_stopped(const struct dn_pool *pool, struct dn_error *error)
+{
+	return dn_fail(error, -ESRCH,
+		       "pool '%s' is not running (its log is %s); clear it with `danaus pool "
+		       "destroy %s`, which keeps its data, and create it again",
+		       pool->name, dn_pool_state_file(pool, DN_POOL_LOG).text, pool->name);
+}
+
+int dn_pool_supervisor_open(const struct dn_pool *pool, struct dn_error *error)
+{
+	pid_t pid = dn_pool_supervisor(pool);
+
+	if (pid < 0)
+		return dn_fail(error, -EXDEV,
+			       "pool '%s' runs in another PID namespace; run this command there",
+			       pool->name);
+
+	dn_autoclose int process = pid ? pidfd_open(pid, 0) : -1;
+
+	if (pid && process < 0 && errno != ESRCH)
+		return dn_fail(error, -errno, "cannot open process %d: %m; Danaus needs Linux 5.9",
+			       pid);
+	/* Asked again, in case the pid has passed to another process meanwhile. */
+	if (process < 0 || dn_pool_supervisor(pool) != pid)
+		return dn_pool_stopped(pool, error);
+	return dn_take_fd(&process);
+}
+
+json_t *dn_pool_describe(const struct dn_pool *pool)
+{
+	const struct dn_pool_config *config = &pool->config;
+
+	return json_pack("{ss, ss, s{ss, ss}, ss?, so?, sI, ss}", "name", pool->name, "state",
+			 dn_pool_supervisor(pool) ? "running" : "stopped", "backend", "type",
+			 config->ceph ? "ceph" : "dir", "path", config->backend_path, "cpus",
+			 config->cpus, "memory_bytes",
+			 config->memory_bytes ? json_integer((json_int_t)config->memory_bytes)
+					      : NULL,
+			 "cache_bytes", (json_int_t)config->cache_bytes, "ipc",
+			 config->private_ipc ? "private" : "host");
+}

@@ -1,0 +1,86 @@
+/* A pool, as the commands and the daemons find it on disk.
+ *
+ * It exists while its pool.json does, which is written before anything else is made and deleted
+ * after everything else: whatever a killed command leaves, `pool destroy` can find. It is running
+ * while a supervisor holds its lock.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "engine/places.h"
+#include "engine/store.h"
+
+enum dn_limit {
+	DN_LIMIT_CPUS,
+	DN_LIMIT_MEMORY,
+	DN_LIMITS
+};
+
+/* What is not set is NULL or 0. Paths on the host are resolved. */
+struct dn_pool_config {
+	const char *cpus;
+	uint64_t memory_bytes;
+	uint64_t cache_bytes;
+	bool private_ipc;
+	const char *cgroups[DN_LIMITS]; /* directories */
+
+	bool ceph; /* else the backend is a directory */
+	const char *backend_path;
+	const char *ceph_conf;
+	const char *ceph_id;
+	const char *ceph_keyring;
+	const char *ceph_fs;
+	const char *ceph_session; /* a secret: whoever knows it can evict us */
+};
+
+struct dn_pool {
+	const char *name; /* borrowed */
+	struct dn_places places;
+	struct dn_pool_config config;
+	json_t *storage; /* holds the strings of a config that was loaded */
+	int lock;	 /* or -1 */
+};
+
+/* Files in the pool's state directory, and in its runtime directory. "" is the directory. */
+#define DN_POOL_CONFIG "pool.json"
+#define DN_POOL_MOUNTS "mounts"
+#define DN_POOL_LOG "log"
+struct dn_pathname dn_pool_state_file(const struct dn_pool *pool, const char *file);
+
+#define DN_POOL_ATTACH "attach"
+#define DN_POOL_CONTROL "control"
+#define DN_POOL_SUPERVISOR_LOCK "supervisor.lock"
+#define DN_POOL_PRELOAD_LINK "libdanaus-preload.so"
+struct dn_pathname dn_pool_runtime_file(const struct dn_pool *pool, const char *file);
+
+#define DN_POOL_INIT                                                                               \
+	{                                                                                          \
+		.lock = -1                                                                         \
+	}
+#define dn_pool_auto __attribute__((cleanup(dn_pool_close))) struct dn_pool
+
+/* Names a pool that need not exist. */
+int dn_pool_locate(struct dn_pool *pool, const char *name, struct dn_error *error);
+int dn_pool_load(struct dn_pool *pool, struct dn_error *error);
+int dn_pool_save(const struct dn_pool *pool, struct dn_error *error);
+
+/* Locates and loads. */
+int dn_pool_open(struct dn_pool *pool, const char *name, struct dn_error *error);
+void dn_pool_close(struct dn_pool *pool);
+
+/* Until the pool is closed: LOCK_EX to create or destroy it, LOCK_SH to change its mounts. Gives
+ * -ENOENT if its directory is missing, and -EBUSY after timeout_ms. */
+int dn_pool_lock(struct dn_pool *pool, int kind, int timeout_ms, struct dn_error *error);
+
+/* The supervisor's pid, 0 if there is none, or -1 if it is outside our PID namespace. */
+pid_t dn_pool_supervisor(const struct dn_pool *pool);
+
+/* A pidfd of the supervisor, which the caller owns; -ESRCH if there is none. */
+int dn_pool_supervisor_open(const struct dn_pool *pool, struct dn_error *error);
+
+/* Explains that the pool is not running. Returns -ESRCH. */
+int dn_pool_stopped(const struct dn_pool *pool, struct dn_error *error);
+
+/* The pool's settings, as `pool list` and `status` report them. */
+json_t *dn_pool_describe(const struct dn_pool *pool);

@@ -1,0 +1,13 @@
+/* Waiting, in a command that has something to undo if it is interrupted. */
+#pragma once
+
+enum {
+	DN_FOR_EVER = -1
+};
+
+/* From now on SIGINT, SIGTERM, SIGHUP and SIGQUIT do not end the process. Each makes one wait,
+ * the present or the next, give -EINTR. For a process with one thread. */
+void dn_wait_catch_interrupts(void);
+
+/* Returns 0 once fd is readable or closed, -ETIMEDOUT or -EINTR. With fd -1 it only sleeps. */
+int dn_wait_readable(int fd, int timeout_ms);
