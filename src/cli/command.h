@@ -1,0 +1,62 @@
+/* A subcommand: its grammar, its help and its action.
+ *
+ * To add one, define a struct dn_command, declare it below and list it in main.c. Work that must
+ * happen in a pool's service is a request: see service/control.h.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/error.h"
+
+enum {
+	DN_OPTIONS_MAX = 24,
+	DN_EXIT_USAGE = 2,
+};
+
+struct dn_option {
+	const char *name;  /* without the dashes */
+	const char *value; /* what the help calls its value; NULL if it takes none */
+	const char *help;
+};
+
+#define DN_OPTION_JSON                                                                             \
+	{                                                                                          \
+		"json", NULL, "print JSON"                                                         \
+	}
+
+struct dn_arguments {
+	const struct dn_command *command;
+	/* By the option's index: NULL if it was not given, "" if it takes no value. */
+	const char *options[DN_OPTIONS_MAX];
+	char **operands; /* ends with NULL */
+	size_t operand_count;
+};
+
+struct dn_command {
+	const char *name;     /* one word or two */
+	const char *operands; /* for the help */
+	const char *summary;
+	const char *details; /* or NULL */
+	size_t operands_min, operands_max;
+	bool runs_program; /* the operands from operands_min on are a command line, options and all
+			    */
+	struct dn_option options[DN_OPTIONS_MAX];
+	/* Returns the exit status. */
+	int (*run)(const struct dn_arguments *arguments);
+};
+
+extern const struct dn_command dn_command_pool_create, dn_command_pool_list,
+	dn_command_pool_destroy, dn_command_mount, dn_command_umount, dn_command_exec,
+	dn_command_env, dn_command_status;
+
+/* Parses words, which end with NULL and are reordered, and runs the command or prints its help. */
+int dn_command_run(const struct dn_command *command, char **words);
+
+/* Prints the complaint, and returns DN_EXIT_USAGE. */
+int dn_command_misused(const struct dn_arguments *arguments, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+
+/* Prints error if status is negative. Returns the exit status. */
+int dn_command_finish(int status, const struct dn_error *error);

@@ -1,0 +1,129 @@
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
+#include "engine/units.h"
+
+#define COLUMNS_MAX 16
+
+static int memory_lacking(void)
+{
+	fprintf(stderr, "danaus: out of memory\n");
+	return EXIT_FAILURE;
+}
+
+int dn_report_json(const json_t *report)
+{
+	if (!report)
+		return memory_lacking();
+	json_dumpf(report, stdout, JSON_INDENT(2));
+	putchar('\n');
+	return EXIT_SUCCESS;
+}
+
+static void row_print(const json_t *row, const size_t *widths)
+{
+	size_t count = dn_min(json_array_size(row), COLUMNS_MAX);
+
+	for (size_t column = 0; column < count; column++) {
+		const json_t *cell = json_array_get(row, column);
+
+		/* A path may hold anything, and must not be able to drive the terminal. */
+		for (const char *at = json_string_value(cell); at && *at; at++)
+			putchar((unsigned char)*at < ' ' || *at == 0x7f ? '?' : *at);
+		if (column + 1 < count)
+			printf("%*s", (int)(widths[column] - json_string_length(cell)) + 2, "");
+	}
+	putchar('\n');
+}
+
+int dn_report_table(json_t *rows)
+{
+	size_t widths[COLUMNS_MAX] = {0}, i;
+	const json_t *row;
+
+	if (!rows)
+		return memory_lacking();
+	json_array_foreach(rows, i, row)
+		for (size_t column = 0; column < COLUMNS_MAX; column++)
+			widths[column] = dn_max(widths[column],
+						json_string_length(json_array_get(row, column)));
+	json_array_foreach(rows, i, row)
+		row_print(row, widths);
+	json_decref(rows);
+	return EXIT_SUCCESS;
+}
+
+static const char *text_of(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+
+	return text ? text : "-";
+}
+
+json_t *dn_report_text(const json_t *object, const char *key)
+{
+	return json_string(text_of(object, key));
+}
+
+json_t *dn_report_size(const json_t *object, const char *key)
+{
+	const json_t *bytes = json_object_get(object, key);
+
+	if (!json_is_integer(bytes))
+		return json_string("-");
+	return json_string(dn_size_format((uint64_t)json_integer_value(bytes)).text);
+}
+
+json_t *dn_report_backend(const json_t *pool)
+{
+	const json_t *backend = json_object_get(pool, "backend");
+
+	return json_sprintf("%s:%s", text_of(backend, "type"), text_of(backend, "path"));
+}
+
+/* In the words of the options that made it. */
+static json_t *tree_cell(const json_t *mount)
+{
+	const json_t *lower;
+	char *text = NULL;
+	size_t size, i;
+	FILE *stream = open_memstream(&text, &size);
+
+	if (!stream)
+		return NULL;
+	if (json_is_string(json_object_get(mount, "path")))
+		fprintf(stream, "--path %s", text_of(mount, "path"));
+	json_array_foreach(json_object_get(mount, "lower"), i, lower)
+		fprintf(stream, "%s%s", i ? ":" : "--lower ", json_string_value(lower));
+	if (json_is_string(json_object_get(mount, "upper")))
+		fprintf(stream, " --upper %s", text_of(mount, "upper"));
+	if (json_is_false(json_object_get(mount, "fuse")))
+		fprintf(stream, " --no-fuse");
+	fclose(stream);
+
+	json_t *cell = json_string(text);
+
+	free(text);
+	return cell;
+}
+
+int dn_report_mounts(const json_t *mounts)
+{
+	json_t *rows =
+		json_pack("[[sssss]]", "MOUNTPOINT", "STATE", "ACCESS", "CONSISTENCY", "TREE");
+	const json_t *mount;
+	size_t i;
+
+	json_array_foreach(mounts, i, mount) {
+		bool read_only = json_is_true(json_object_get(mount, "read_only"));
+
+		json_array_append_new(
+			rows, json_pack("[oosoo]", dn_report_text(mount, "mount_point"),
+					dn_report_text(mount, "state"), read_only ? "ro" : "rw",
+					dn_report_text(mount, "consistency"), tree_cell(mount)));
+	}
+	return dn_report_table(rows);
+}

@@ -1,0 +1,18 @@
+/* Printing reports. Each is made as JSON first, so that its two forms say the same. */
+#pragma once
+
+#include <jansson.h>
+
+/* These return the exit status. */
+int dn_report_json(const json_t *report);
+
+/* rows is an array of arrays of strings, the headings first. Takes its reference. */
+int dn_report_table(json_t *rows);
+
+/* mounts is the array that the service reports. */
+int dn_report_mounts(const json_t *mounts);
+
+/* Cells for a table: "-" for null. The caller owns them. */
+json_t *dn_report_text(const json_t *object, const char *key);
+json_t *dn_report_size(const json_t *object, const char *key);
+json_t *dn_report_backend(const json_t *pool);

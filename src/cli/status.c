@@ -1,0 +1,112 @@
+/* danaus status: the pool's settings, joined to what its service says of itself. */
+#include <stdlib.h>
+
+#include "cli/command.h"
+#include "cli/report.h"
+#include "engine/channel.h"
+#include "engine/units.h"
+
+enum {
+	STATUS_JSON
+};
+
+static json_t *report_make(const struct dn_pool *pool, json_t *from_service)
+{
+	json_t *report = dn_pool_describe(pool);
+
+	json_object_update_new(report, json_pack("{ss, ss, s{si}}", "socket",
+						 dn_pool_runtime_file(pool, DN_POOL_ATTACH).text,
+						 "log", dn_pool_state_file(pool, DN_POOL_LOG).text,
+						 "supervisor", "pid", dn_pool_supervisor(pool)));
+	json_object_update(report, from_service);
+	return report;
+}
+
+static long long figure(const json_t *report, const char *group, const char *name)
+{
+	return json_integer_value(json_object_get(json_object_get(report, group), name));
+}
+
+static struct dn_size_text cache_size(const json_t *report, const char *name)
+{
+	return dn_size_format((uint64_t)figure(report, "cache", name));
+}
+
+static void row_add(json_t *rows, const char *heading, json_t *cell)
+{
+	json_array_append_new(rows, json_pack("[so]", heading, cell));
+}
+
+static void figures_add(json_t *rows, const json_t *report)
+{
+	row_add(rows, "Calls:",
+		json_sprintf("%lld by cache, %lld by ring, %lld by FUSE",
+			     figure(report, "calls", "cache"), figure(report, "calls", "ring"),
+			     figure(report, "calls", "fuse")));
+	row_add(rows, "Cache:",
+		json_sprintf("%s of %s used, %s dirty; %s fetched, %s written back",
+			     cache_size(report, "used_bytes").text,
+			     cache_size(report, "budget_bytes").text,
+			     cache_size(report, "dirty_bytes").text,
+			     cache_size(report, "fetched_bytes").text,
+			     cache_size(report, "flushed_bytes").text));
+	row_add(rows, "Files:",
+		json_sprintf("%lld known, %lld open; %lld processes attached",
+			     figure(report, "files", "nodes"), figure(report, "files", "handles"),
+			     figure(report, "service", "clients")));
+}
+
+static int report_print(const json_t *report)
+{
+	const json_t *service = json_object_get(report, "service");
+	const json_t *mounts = json_object_get(report, "mounts");
+	json_t *rows = json_array();
+
+	row_add(rows, "Pool:", dn_report_text(report, "name"));
+	row_add(rows, "State:", dn_report_text(report, "state"));
+	if (json_is_string(json_object_get(service, "waiting_for")))
+		row_add(rows, "Waiting for:", dn_report_text(service, "waiting_for"));
+	row_add(rows, "Backend:", dn_report_backend(report));
+	row_add(rows, "Cores:", dn_report_text(report, "cpus"));
+	row_add(rows, "Memory:", dn_report_size(report, "memory_bytes"));
+	row_add(rows, "IPC:", dn_report_text(report, "ipc"));
+	row_add(rows, "Service:",
+		json_sprintf("pid %lld, %lld restarts", figure(report, "service", "pid"),
+			     figure(report, "service", "restarts")));
+	if (json_is_object(json_object_get(report, "calls")))
+		figures_add(rows, report);
+	row_add(rows, "Log:", dn_report_text(report, "log"));
+	if (dn_report_table(rows))
+		return EXIT_FAILURE;
+	if (!json_array_size(mounts))
+		return EXIT_SUCCESS;
+	putchar('\n');
+	return dn_report_mounts(mounts);
+}
+
+static int status_run(const struct dn_arguments *arguments)
+{
+	dn_pool_auto pool = DN_POOL_INIT;
+	json_auto_t *from_service = NULL;
+	struct dn_error error;
+	int status = dn_pool_open(&pool, arguments->operands[0], &error);
+
+	if (!status)
+		status = dn_channel_status(&pool, DN_ANSWER_TIMEOUT_MS, &from_service, &error);
+	if (status < 0)
+		return dn_command_finish(status, &error);
+
+	json_auto_t *report = report_make(&pool, from_service);
+
+	return arguments->options[STATUS_JSON] ? dn_report_json(report) : report_print(report);
+}
+
+const struct dn_command dn_command_status = {
+	.name = "status",
+	.operands = "POOL",
+	.summary = "Show a pool's service, cache and mounts, and which path served its calls",
+	.operands_min = 1,
+	.operands_max = 1,
+	.options = {[STATUS_JSON] = DN_OPTION_JSON},
+	.run = status_run,
+};
