@@ -1,0 +1,175 @@
+#include "service/service.h"
+
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "engine/handover.h"
+#include "libservices/ceph/ceph.h"
+#include "libservices/dir/dir.h"
+#include "ring/attach.h"
+#include "service/instance.h"
+
+enum {
+	/* Less than `pool create` waits, so that it gets the backend's own explanation. */
+	CONNECT_TIMEOUT_S = 10,
+	RECONNECT_PAUSE_S = 1,
+};
+
+static int keeper_take_over(struct dn_service *service)
+{
+	uint32_t epoch;
+	int status;
+
+	service->keeper = dn_keeper_create(DN_FD_KEEPER);
+	if (!service->keeper)
+		return -ENOMEM;
+	do
+		status = dn_keeper_receive(service->keeper, DN_FD_KEEPER);
+	while (status > 0);
+	if (status < 0)
+		return status;
+	if (pread(dn_keeper_get(service->keeper, DN_KEPT_BEACON), &epoch, sizeof(epoch),
+		  offsetof(struct dn_beacon, epoch)) != sizeof(epoch))
+		return -EPROTO;
+	service->restarts = epoch - DN_FIRST_EPOCH;
+	return 0;
+}
+
+int dn_service_init(struct dn_service *service, const char *pool, struct dn_error *error)
+{
+	int status = keeper_take_over(service);
+
+	pthread_mutex_init(&service->lock, NULL);
+	pthread_cond_init(&service->changed, NULL);
+	dn_error_set(&service->waiting_for, "its backend");
+	if (status < 0)
+		return dn_fail(error, status, "cannot take over from the supervisor: %s",
+			       strerror(-status));
+	status = dn_pool_open(&service->pool, pool, error);
+	return status < 0 ? status : dn_instances_load(service, error);
+}
+
+static int backend_open(struct dn_service *service, struct dn_error *error)
+{
+	const struct dn_pool_config *config = &service->pool.config;
+	const struct dn_dir_config dir = {.path = config->backend_path};
+	const struct dn_ceph_config ceph = {
+		.path = config->backend_path,
+		.conf = config->ceph_conf,
+		.id = config->ceph_id,
+		.keyring = config->ceph_keyring,
+		.fs = config->ceph_fs,
+		.session = config->ceph_session,
+		.create = !service->restarts,
+		.timeout_s = service->restarts ? 0 : CONNECT_TIMEOUT_S,
+	};
+
+	return config->ceph ? dn_ceph_create(&ceph, &service->backend, error)
+			    : dn_dir_create(&dir, &service->backend, error);
+}
+
+/* Returns whether that is news. */
+static bool waiting_note(struct dn_service *service, const char *what, const char *why)
+{
+	struct dn_error note;
+
+	dn_error_set(&note, why ? "%s (%s)" : "%s", what, why);
+
+	DN_GUARD(&service->lock);
+	bool news = strcmp(note.text, service->waiting_for.text);
+
+	service->waiting_for = note;
+	return news;
+}
+
+static int backend_await(struct dn_service *service, struct dn_error *error)
+{
+	int status;
+
+	while ((status = backend_open(service, error)) < 0 && service->restarts) {
+		if (waiting_note(service, "its backend", error->text))
+			dn_log("waiting for the backend: %s", error->text);
+		sleep(RECONNECT_PAUSE_S);
+	}
+	return status;
+}
+
+static int back_start(struct dn_service *service, struct dn_error *error)
+{
+	const struct dn_back_config config = {
+		.files = service->files,
+		.cache = service->cache,
+		.keeper = service->keeper,
+		.listener = dn_keeper_get(service->keeper, DN_KEPT_ATTACH),
+		.beacon = dn_keeper_get(service->keeper, DN_KEPT_BEACON),
+	};
+
+	return dn_back_start(&config, &service->back, error);
+}
+
+int dn_service_start(struct dn_service *service, struct dn_error *error)
+{
+	const struct dn_cache_config cache = {.budget_bytes = service->pool.config.cache_bytes,
+					      .keeper = service->keeper};
+	int status = backend_await(service, error);
+
+	if (status < 0)
+		return status;
+	waiting_note(service, "its cache and mounts to be recovered", NULL);
+	status = dn_cache_create(service->backend, &cache, &service->cache, error);
+	if (!status)
+		status = dn_files_open(service->keeper, &service->files, error);
+	if (status < 0)
+		return status;
+	dn_instances_resume(service);
+	status = back_start(service, error);
+	if (status < 0)
+		return status;
+	dn_instances_resume_fuse(service);
+
+	DN_GUARD(&service->lock);
+
+	service->ready = true;
+	pthread_cond_broadcast(&service->changed);
+	return 0;
+}
+
+bool dn_service_wait(struct dn_service *service, uint64_t deadline_ns)
+{
+	const struct timespec deadline = {(time_t)(deadline_ns / DN_NS_PER_S),
+					  (long)(deadline_ns % DN_NS_PER_S)};
+
+	return !pthread_cond_clockwait(&service->changed, &service->lock, CLOCK_MONOTONIC,
+				       &deadline);
+}
+
+int dn_service_await(struct dn_service *service, unsigned timeout_ms, struct dn_error *error)
+{
+	uint64_t deadline_ns = dn_monotonic_ns() + timeout_ms * DN_NS_PER_MS;
+	DN_GUARD(&service->lock);
+
+	while (!service->ready)
+		if (!dn_service_wait(service, deadline_ns))
+			return dn_fail(
+				error, -EAGAIN,
+				"pool '%s' is waiting for %s; try again when `danaus status` "
+				"shows it running",
+				service->pool.name, service->waiting_for.text);
+	return 0;
+}
+
+void dn_service_stop(struct dn_service *service)
+{
+	if (dn_instances_sync(service))
+		return;
+	/* Never unlocked: no request may begin on what is about to be freed. */
+	pthread_mutex_lock(&service->lock);
+	if (service->stacks)
+		return;
+	dn_back_stop(service->back);
+	dn_files_close(service->files);
+	dn_cache_destroy(service->cache);
+	DN_CALL(service->backend, destroy);
+}

@@ -1,0 +1,46 @@
+/* A pool's service: one backend and one cache, under any number of mounts. */
+#pragma once
+
+#include <pthread.h>
+
+#include "engine/pool.h"
+#include "service/back/back.h"
+
+struct dn_instance;
+struct dn_stack;
+
+struct dn_service {
+	struct dn_pool pool;
+	struct dn_keeper *keeper;
+	uint32_t restarts;
+
+	/* Set while starting, and constant once ready. */
+	struct dn_layer *backend;
+	struct dn_cache *cache;
+	struct dn_files *files;
+	struct dn_back *back;
+
+	/* Guards the rest. It is never held across I/O, so that `status` always answers. */
+	pthread_mutex_t lock;
+	pthread_cond_t changed; /* ready was set, or an instance released */
+	bool ready;
+	struct dn_error waiting_for; /* until then */
+	struct dn_instance *instances[DN_MOUNTS_MAX];
+	struct dn_stack *stacks; /* all that are open */
+};
+
+/* Takes over what the supervisor has kept, and reads the list of mounts. */
+int dn_service_init(struct dn_service *service, const char *pool, struct dn_error *error);
+
+/* Opens the backend, resumes the mounts and begins serving. A service that follows a dead one waits
+ * for its backend, however long that takes: programs are waiting for it in turn. */
+int dn_service_start(struct dn_service *service, struct dn_error *error);
+
+/* Gives -EAGAIN, and the reason, if it is not ready within timeout_ms. */
+int dn_service_await(struct dn_service *service, unsigned timeout_ms, struct dn_error *error);
+
+/* Writes back, before the process exits. With no mount left, it also leaves the backend. */
+void dn_service_stop(struct dn_service *service);
+
+/* Waits for `changed`, with the lock held. Returns false at the deadline, of dn_monotonic_ns(). */
+bool dn_service_wait(struct dn_service *service, uint64_t deadline_ns);

@@ -1,0 +1,231 @@
+#include "service/stack.h"
+
+#include <string.h>
+#include <utlist.h>
+
+#include "common/cleanup.h"
+#include "libservices/path.h"
+#include "libservices/union/union.h"
+
+/* One directory of a tree. */
+struct use {
+	const char *role;
+	const char *path;
+	enum dn_consistency mode;
+};
+
+static const char *upper_path(const struct dn_tree *tree)
+{
+	return tree->path ? tree->path : tree->upper;
+}
+
+static size_t use_count(const struct dn_tree *tree)
+{
+	return tree->lower_count + (upper_path(tree) != NULL);
+}
+
+/* The lowers come first. */
+static struct use use_get(const struct dn_tree *tree, size_t index)
+{
+	if (index < tree->lower_count)
+		return (struct use){"lower layer", tree->lowers[index], DN_IMMUTABLE};
+	if (tree->path)
+		return (struct use){"path", tree->path, tree->consistency};
+	return (struct use){"upper layer", tree->upper, DN_EXCLUSIVE};
+}
+
+static bool use_excludes(struct use outer, struct use inner)
+{
+	if (!dn_path_within(inner.path, outer.path))
+		return false;
+	return outer.mode == DN_EXCLUSIVE ||
+	       (outer.mode == DN_IMMUTABLE && inner.mode == DN_EXCLUSIVE);
+}
+
+static bool conflict_find(const struct dn_tree *a, const struct dn_tree *b, struct use *of_a,
+			  struct use *of_b)
+{
+	for (size_t i = 0; i < use_count(a); i++) {
+		*of_a = use_get(a, i);
+		for (size_t j = 0; j < (a == b ? i : use_count(b)); j++) {
+			*of_b = use_get(b, j);
+			if (use_excludes(*of_a, *of_b) || use_excludes(*of_b, *of_a))
+				return true;
+		}
+	}
+	return false;
+}
+
+bool dn_trees_conflict(const struct dn_tree *a, const struct dn_tree *b)
+{
+	struct use of_a, of_b;
+
+	return conflict_find(a, b, &of_a, &of_b);
+}
+
+static int stack_claim(struct dn_service *service, struct dn_stack *stack,
+		       const struct dn_tree *tree, const char *user, struct dn_error *error)
+{
+	struct use ours, theirs;
+	struct dn_stack *other;
+
+	if (conflict_find(tree, tree, &ours, &theirs))
+		return dn_fail(error, -EINVAL,
+			       "the %s %s overlaps the %s %s; choose directories that lie apart",
+			       ours.role, ours.path, theirs.role, theirs.path);
+
+	DN_GUARD(&service->lock);
+
+	DL_FOREACH(service->stacks, other)
+		if (conflict_find(tree, other->tree, &ours, &theirs))
+			return dn_fail(
+				error, -EBUSY,
+				"the %s %s is in use: %s has %s as its %s %s; choose another "
+				"directory, or unmount that first",
+				ours.role, ours.path, other->user, theirs.path,
+				dn_consistency_name(theirs.mode), theirs.role);
+	stack->tree = tree;
+	stack->user = user;
+	DL_APPEND(service->stacks, stack);
+	return 0;
+}
+
+static int dir_probe(struct dn_layer *backend, const char *path)
+{
+	struct dn_node *dir;
+	struct dn_attr attr;
+	int status = dn_path_open_dir(backend, path, false, &dir, &attr);
+
+	if (!status)
+		DN_CALL(backend, put, dir);
+	return status;
+}
+
+/* The length of the part of path that exists. */
+static size_t found_measure(struct dn_layer *backend, const char *path)
+{
+	struct dn_pathname part = dn_pathname("%s", path);
+
+	while (*part.text && dir_probe(backend, part.text) == -ENOENT)
+		*strrchr(part.text, '/') = '\0';
+	return strlen(part.text);
+}
+
+static void created_remove(struct dn_layer *backend, const char *path, size_t found_length)
+{
+	struct dn_pathname part = dn_pathname("%s", path);
+
+	while (strlen(part.text) > found_length) {
+		char *slash = strrchr(part.text, '/');
+		struct dn_node *parent;
+		struct dn_attr attr;
+
+		*slash = '\0';
+		if (dn_path_open_dir(backend, *part.text ? part.text : "/", false, &parent, &attr))
+			continue;
+		DN_CALL(backend, rmdir, parent, slash + 1);
+		DN_CALL(backend, put, parent);
+	}
+}
+
+static int branch_open(struct dn_service *service, struct use use, bool create,
+		       struct dn_layer **branch, struct dn_error *error)
+{
+	const char *backend = service->pool.config.backend_path;
+	int status =
+		dn_cache_branch_open(service->cache, use.path, use.mode, create, branch, error);
+
+	if (status < 0)
+		*branch = NULL;
+	if (status == -ENOENT)
+		return dn_fail(error, status,
+			       "the %s %s does not exist in the backend %s; create it there, or "
+			       "write its path from the backend's root",
+			       use.role, use.path, backend);
+	if (status == -ENOTDIR || status == -ELOOP)
+		return dn_fail(
+			error, status,
+			"the %s %s is not a directory of the backend %s; name one, by a path "
+			"without symbolic links",
+			use.role, use.path, backend);
+	return status;
+}
+
+int dn_stack_open_branches(struct dn_service *service, struct dn_stack *stack,
+			   const struct dn_tree *tree, const char *user, bool create,
+			   struct dn_error *error)
+{
+	const char *upper = upper_path(tree);
+	int status = stack_claim(service, stack, tree, user, error);
+
+	if (status < 0)
+		return status;
+	stack->found_length = PATH_MAX;
+	for (size_t i = 0; !status && i < tree->lower_count; i++)
+		status = branch_open(service, use_get(tree, i), false, &stack->lowers[i], error);
+	if (!status && upper && create)
+		stack->found_length = found_measure(service->backend, upper);
+	if (!status && upper)
+		status = branch_open(service, use_get(tree, tree->lower_count), create,
+				     &stack->upper, error);
+	if (status < 0)
+		dn_stack_undo(service, stack);
+	return status;
+}
+
+int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const struct dn_tree *tree,
+		  const char *user, bool create, struct dn_error *error)
+{
+	int status = dn_stack_open_branches(service, stack, tree, user, create, error);
+	const struct dn_union_config config = {.upper = stack->upper,
+					       .lowers = stack->lowers,
+					       .lower_names = tree->lowers,
+					       .lower_count = tree->lower_count};
+	struct dn_layer *top = stack->upper;
+
+	if (status < 0)
+		return status;
+	if (!tree->path)
+		status = dn_union_create(&config, &top, error);
+	if (status < 0)
+		dn_stack_undo(service, stack);
+	else
+		stack->top = top;
+	return status;
+}
+
+static void layer_destroy(struct dn_layer **layer)
+{
+	if (*layer)
+		DN_CALL(*layer, destroy);
+	*layer = NULL;
+}
+
+static void stack_end(struct dn_service *service, struct dn_stack *stack, bool undo)
+{
+	if (!stack->tree)
+		return;
+	if (stack->top == stack->upper)
+		stack->top = NULL;
+	layer_destroy(&stack->top);
+	layer_destroy(&stack->upper);
+	for (size_t i = 0; i < stack->tree->lower_count; i++)
+		layer_destroy(&stack->lowers[i]);
+	if (undo && upper_path(stack->tree))
+		created_remove(service->backend, upper_path(stack->tree), stack->found_length);
+
+	DN_GUARD(&service->lock);
+
+	DL_DELETE(service->stacks, stack);
+	stack->tree = NULL;
+}
+
+void dn_stack_close(struct dn_service *service, struct dn_stack *stack)
+{
+	stack_end(service, stack, false);
+}
+
+void dn_stack_undo(struct dn_service *service, struct dn_stack *stack)
+{
+	stack_end(service, stack, true);
+}

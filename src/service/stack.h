@@ -1,0 +1,42 @@
+/* A stack: the libservices that serve one tree of the backend. That is a branch of the cache, or a
+ * union over several.
+ *
+ * While it is open, no other stack may use its directories in a way that would make either's cache
+ * wrong. Only a shared tree may hold a cached one, as the backend's root must if it is to be
+ * mounted at all; what it shows of that one may be behind, and it must not change it.
+ */
+#pragma once
+
+#include "engine/mount_record.h"
+#include "service/service.h"
+
+struct dn_stack {
+	struct dn_layer *top; /* NULL until it is built, and once it is closed */
+
+	struct dn_layer *upper; /* or the only branch, of a plain tree */
+	struct dn_layer *lowers[DN_LOWERS_MAX];
+
+	const struct dn_tree *tree;   /* borrowed; NULL while closed */
+	const char *user;	      /* borrowed: a mount point, or a command, for messages */
+	size_t found_length;	      /* the rest of the upper's path was created by us */
+	struct dn_stack *prev, *next; /* guarded by the service's lock */
+};
+
+/* Opens the branches only, for a tool that works beneath the union. stack starts zeroed. With
+ * create, a missing path or upper is made, after all else has been found. */
+int dn_stack_open_branches(struct dn_service *service, struct dn_stack *stack,
+			   const struct dn_tree *tree, const char *user, bool create,
+			   struct dn_error *error);
+
+/* Opens the branches, and sets top. */
+int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const struct dn_tree *tree,
+		  const char *user, bool create, struct dn_error *error);
+
+/* Writes back, but reports nothing: fsync() the top first. */
+void dn_stack_close(struct dn_service *service, struct dn_stack *stack);
+
+/* Closes it, and removes the directories that opening created, if they are still empty. */
+void dn_stack_undo(struct dn_service *service, struct dn_stack *stack);
+
+/* Whether two trees cannot be open together. */
+bool dn_trees_conflict(const struct dn_tree *a, const struct dn_tree *b);

@@ -1,0 +1,79 @@
+/* The status request. It waits for no backend, and so answers while everything else is stuck. */
+#include "common/cleanup.h"
+#include "service/control.h"
+#include "service/instance.h"
+
+/* A restart usually takes less, and then the caller is spared a report without figures. */
+#define READY_GRACE_MS 500
+
+static const char *instance_state(const struct dn_instance *instance)
+{
+	if (instance->held_for)
+		return instance->held_for;
+	if (instance->failed)
+		return "failed";
+	return dn_instance_detached(instance) ? "detached" : "mounted";
+}
+
+static json_t *instance_describe(const struct dn_instance *instance)
+{
+	json_t *mount = dn_mount_record_to_json(&instance->record);
+
+	json_object_del(mount, "id");
+	json_object_del(mount, "dev");
+	json_object_set_new(mount, "state", json_string(instance_state(instance)));
+	return mount;
+}
+
+static json_t *mounts_describe(const struct dn_service *service)
+{
+	json_t *mounts = json_array();
+
+	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++)
+		if (service->instances[slot])
+			json_array_append_new(mounts, instance_describe(service->instances[slot]));
+	return mounts;
+}
+
+static json_t *figures_describe(const struct dn_service *service)
+{
+	struct dn_cache_stats cache;
+	struct dn_back_stats back;
+
+	dn_cache_get_stats(service->cache, &cache);
+	dn_back_get_stats(service->back, &back);
+	return json_pack(
+		"{s{si, si}, s{sI, sI, sI}, s{sI, sI, sI}, s{sI, sI, sI, sI, sI}}", "service",
+		"clients", back.sessions, "ring_threads", back.threads, "calls", "cache",
+		(json_int_t)back.files.calls_cache, "ring", (json_int_t)back.files.calls_ring,
+		"fuse", (json_int_t)back.files.calls_fuse, "files", "nodes",
+		(json_int_t)back.files.nodes, "handles", (json_int_t)back.files.handles,
+		"handed_to_kernel", (json_int_t)back.files.hand_overs, "cache", "budget_bytes",
+		(json_int_t)cache.budget_bytes, "used_bytes", (json_int_t)cache.used_bytes,
+		"dirty_bytes", (json_int_t)cache.dirty_bytes, "fetched_bytes",
+		(json_int_t)cache.fetched_bytes, "flushed_bytes", (json_int_t)cache.flushed_bytes);
+}
+
+static json_t *service_describe(struct dn_service *service, bool ready)
+{
+	DN_GUARD(&service->lock);
+	const char *waiting_for = dn_store_accepts(service->waiting_for.text)
+					  ? service->waiting_for.text
+					  : "its backend";
+
+	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, so}", "state",
+			 ready ? "running" : "starting", "service", "pid", getpid(), "restarts",
+			 (json_int_t)service->restarts, "waiting_for", ready ? NULL : waiting_for,
+			 "calls", "files", "cache", "mounts", mounts_describe(service));
+}
+
+int dn_request_status(struct dn_call *call)
+{
+	bool ready = !dn_service_await(call->service, READY_GRACE_MS, NULL);
+	json_auto_t *figures = ready ? figures_describe(call->service) : json_object();
+
+	call->result = service_describe(call->service, ready);
+	if (json_object_update_recursive(call->result, figures) < 0)
+		return dn_fail(&call->error, -ENOMEM, "out of memory");
+	return 0;
+}
