@@ -4,7 +4,6 @@
  * has run before costs one round trip. Those found harmless are remembered by their place in
  * memory. No lock is taken, neither ours nor the loader's.
  */
-#include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -32,12 +31,17 @@ struct link_space {
 	const struct link_space *next;
 };
 
+struct newcomer {
+	struct link_map link; /* a copy */
+	uint64_t print;
+};
+
 struct survey {
 	int socket;
 	unsigned count;
 	struct dn_object object; /* the one in hand */
 	struct dn_plan_key keys[BATCH_MAX];
-	struct link_map links[BATCH_MAX];
+	struct newcomer members[BATCH_MAX];
 	uint8_t code[DN_EXCERPT_BEFORE + SCAN_BYTES + DN_EXCERPT_AFTER];
 };
 
@@ -47,18 +51,19 @@ extern Elf64_Dyn _DYNAMIC[] __attribute__((visibility("hidden")));
 static _Atomic uint64_t known[KNOWN_MAX];
 static atomic_bool found_calls;
 
-static uint64_t fingerprint(const struct link_map *link)
+/* Never 0. An object that can be unloaded may be followed by another in the very same places. */
+static uint64_t fingerprint(const struct link_map *link, bool is_permanent)
 {
-	return dn_mix(dn_mix(dn_mix(link->l_addr) ^ (uintptr_t)link->l_ld) ^
-		      (uintptr_t)link->l_name) |
-	       1;
+	uint64_t print = dn_mix(dn_mix(link->l_addr) ^ (uintptr_t)link->l_ld);
+
+	for (const char *name = link->l_name; !is_permanent && name && *name; name++)
+		print = print * 33 + (unsigned char)*name;
+	return dn_mix(print) | 1;
 }
 
 /* Returns whether the object is in the table, after adding it if asked. */
-static bool is_known(const struct link_map *link, bool add)
+static bool is_known(uint64_t print, bool add)
 {
-	uint64_t print = fingerprint(link);
-
 	for (size_t i = (print >> 1) % KNOWN_BUCKETS; i < KNOWN_MAX; i += KNOWN_BUCKETS + 1) {
 		uint64_t held = atomic_load_explicit(&known[i], memory_order_relaxed);
 
@@ -81,7 +86,7 @@ static bool is_exempt(const struct dn_process *process, const struct link_map *l
  *
  * A node that is being unloaded is unlinked before it is freed. So a copy is used only if the node
  * was still linked after it was made, and a freed node's pointers are never followed. */
-static int list_new(struct link_map *links, int room)
+static int list_new(struct newcomer *found, int room)
 {
 	const struct dn_process *process = dn_process_get();
 	const struct r_debug *debug = process->debug;
@@ -92,21 +97,26 @@ static int list_new(struct link_map *links, int room)
 
 	struct link_map *const volatile *place = &debug->r_map;
 
-	for (int step = 0; step < WALK_STEPS_MAX; step++) {
+	for (unsigned step = 0, position = 0; step < WALK_STEPS_MAX; step++) {
 		struct link_map *node = *place;
 
 		if (!node || count == room)
 			return count;
-		links[count] = *node;
+
+		struct link_map link = *node;
+
 		/* Keeps the copy before the second look at the link. */
 		atomic_thread_fence(memory_order_acquire);
-		if (*place != node ||
-		    (links[count].l_prev && &links[count].l_prev->l_next != place)) {
+		if (*place != node || (link.l_prev && &link.l_prev->l_next != place)) {
 			place = &debug->r_map;
-			count = 0;
+			count = position = 0;
 			continue;
 		}
-		count += !is_exempt(process, &links[count]) && !is_known(&links[count], false);
+
+		uint64_t print = fingerprint(&link, position++ < process->initial_objects);
+
+		if (!is_exempt(process, &link) && !is_known(print, false))
+			found[count++] = (struct newcomer){link, print};
 		place = &node->l_next;
 	}
 	return -1;
@@ -163,7 +173,7 @@ static void describe_batch(struct dn_draft *draft, void *context)
 	bool settled = false;
 
 	for (unsigned i = 0; i < survey->count && !settled && !draft->status; i++) {
-		draft->status = dn_object_open(&survey->object, &survey->links[i]);
+		draft->status = dn_object_open(&survey->object, &survey->members[i].link);
 		if (draft->status < 0)
 			return;
 		settled = says_calls(
@@ -192,15 +202,15 @@ static bool batch_makes_calls(struct survey *survey)
 	struct dn_plan_key key = {.version = DN_PLAN_VERSION, .kind = DN_PLAN_OBJECTS};
 
 	for (unsigned i = 0; i < survey->count; i++)
-		if (is_libaio(&survey->links[i]) ||
-		    dn_object_open(&survey->object, &survey->links[i]) < 0 ||
+		if (is_libaio(&survey->members[i].link) ||
+		    dn_object_open(&survey->object, &survey->members[i].link) < 0 ||
 		    dn_object_key(&survey->object, DN_PLAN_OBJECT, &survey->keys[i]) < 0)
 			return true;
 	dn_key_absorb(&key, survey->keys, survey->count * sizeof(survey->keys[0]));
 	if (says_calls(dn_plan_fetch(survey->socket, &key, describe_batch, survey)))
 		return true;
 	for (unsigned i = 0; i < survey->count; i++)
-		if (!is_known(&survey->links[i], true))
+		if (!is_known(survey->members[i].print, true))
 			return true;
 	return false;
 }
@@ -209,7 +219,7 @@ static bool new_objects_make_calls(struct survey *survey)
 {
 	int count;
 
-	while ((count = list_new(survey->links, BATCH_MAX)) > 0) {
+	while ((count = list_new(survey->members, BATCH_MAX)) > 0) {
 		survey->count = count;
 		if (batch_makes_calls(survey))
 			return true;
@@ -219,9 +229,10 @@ static bool new_objects_make_calls(struct survey *survey)
 
 bool dn_hook_objects_changed(void)
 {
-	struct link_map link;
+	struct newcomer first;
 
-	return !atomic_load_explicit(&found_calls, memory_order_relaxed) && list_new(&link, 1) != 0;
+	return !atomic_load_explicit(&found_calls, memory_order_relaxed) &&
+	       list_new(&first, 1) != 0;
 }
 
 bool dn_hook_foreign_syscalls(int socket)

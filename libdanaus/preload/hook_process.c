@@ -125,8 +125,11 @@ static void explore(struct dn_process *found)
 	found->clock_gettime = find_symbol(&vdso, "__vdso_clock_gettime");
 	found->stack_start = find_symbol(&loader, "__libc_stack_end");
 	found->debug = musl_debug ? *musl_debug : find_symbol(&loader, "_r_debug");
-	for (const struct link_map *object = found->debug ? found->debug->r_map : NULL;
-	     object && !found->libc; object = object->l_next) {
+	for (const struct link_map *object = found->debug ? found->debug->r_map : NULL; object;
+	     object = object->l_next) {
+		found->initial_objects++;
+		if (found->libc)
+			continue;
 		/* A program that names the variable has the one true copy of it. */
 		if (!found->environment)
 			found->environment = find_symbol(object, "__environ");

@@ -7,6 +7,7 @@
 
 struct dn_process {
 	const struct r_debug *debug; /* the loader's list of objects; NULL if it was not found */
+	unsigned initial_objects;    /* how many it held at the first call */
 	const struct link_map *libc; /* NULL if it is neither glibc nor musl */
 	uintptr_t loader;	     /* where these two are loaded */
 	uintptr_t vdso;

@@ -16,7 +16,11 @@ typedef uint64_t word __attribute__((aligned(1), may_alias));
 typedef uint32_t half __attribute__((aligned(1), may_alias));
 
 enum {
-	LINE = 64
+	LINE = 64,
+	PAGE = 4096,
+	/* Below this, rep movsb takes longer to start than a loop takes to finish. */
+	LONG_COPY = 2048,
+	PREFETCH_AHEAD = 1024,
 };
 
 struct line {
@@ -96,12 +100,37 @@ static inline void move_downward(char *to, const char *from, size_t size)
 	store_line(to, first);
 }
 
+/* The source is usually a cached page that is in no processor's cache. */
+static inline void copy_long(char *to, const char *from, size_t size)
+{
+#ifdef __x86_64__
+	/* rep movsb falls to a byte at a time when the target is just ahead of the source within a
+	 * page, as a buffer from malloc tends to be. Otherwise nothing is faster. */
+	if (((uintptr_t)to - (uintptr_t)from - 1) % PAGE >= LINE - 1) {
+		__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+		return;
+	}
+#endif
+	size_t at = LINE - (uintptr_t)to % LINE;
+
+	for (size_t ahead = 0; ahead < PREFETCH_AHEAD; ahead += LINE)
+		__builtin_prefetch(from + ahead);
+	store_line(to, load_line(from));
+	for (; at < size - PREFETCH_AHEAD; at += LINE) {
+		__builtin_prefetch(from + at + PREFETCH_AHEAD);
+		store_line(to + at, load_line(from + at));
+	}
+	move_upward(to + at, from + at, size - at);
+}
+
 void *memcpy(void *restrict to, const void *restrict from, size_t size)
 {
 	if (size <= LINE)
 		move_short(to, from, size);
-	else
+	else if (size < LONG_COPY)
 		move_upward(to, from, size);
+	else
+		copy_long(to, from, size);
 	return to;
 }
 

@@ -8,7 +8,6 @@
 uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
 
 static int plan_socket;
-static bool stamps;
 
 static int install(void)
 {
@@ -40,11 +39,7 @@ enum dn_verdict dn_dispatch(struct dn_syscall *call)
 	probe.calls[call->number]++;
 	if (probe.dispatch)
 		return probe.dispatch(call);
-	if (starts_process(call->number))
-		return DN_PASS_THEN;
-	if (stamps && call->number != SYS_mmap && call->number != SYS_futex)
-		call->args[5] = PROBE_STAMP;
-	return DN_PASS;
+	return starts_process(call->number) ? DN_PASS_THEN : DN_PASS;
 }
 
 long dn_dispatch_after(const struct dn_syscall *call, long result)
@@ -57,16 +52,12 @@ __attribute__((constructor)) static void start(void)
 {
 	for (const char *digit = dn_hook_getenv(PROBE_SOCKET_VARIABLE); digit && *digit; digit++)
 		plan_socket = plan_socket * 10 + *digit - '0';
-	stamps = dn_hook_getenv(PROBE_STAMP_VARIABLE);
 	memset(dn_dispatch_wanted, 1, sizeof(dn_dispatch_wanted));
-	dn_dispatch_wanted[SYS_futex] = dn_dispatch_wanted[SYS_getppid] = stamps;
+	dn_dispatch_wanted[SYS_futex] = dn_dispatch_wanted[SYS_getppid] = 0;
 	if (dn_hook_getenv(PROBE_LATE_VARIABLE))
 		return;
 	if (install() < 0)
 		dn_sys(SYS_exit_group, PROBE_NOT_INSTALLED);
 	if (dn_hook_getenv(PROBE_FOREIGN_VARIABLE))
 		dn_sys(SYS_exit_group, foreign_syscalls());
-	/* Tells a tracer where the hook took over. */
-	if (stamps)
-		dn_sys(SYS_access, "probe installed", 0);
 }

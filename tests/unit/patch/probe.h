@@ -7,14 +7,10 @@
 
 /* The descriptor of the socket to the plan server. */
 #define PROBE_SOCKET_VARIABLE "PROBE_SOCKET"
-/* If set, the program itself installs the hook. */
+/* If set, the program itself installs the hook. Otherwise all but futex and getppid are wanted. */
 #define PROBE_LATE_VARIABLE "PROBE_LATE"
-/* If set, every call is wanted, and carries PROBE_STAMP in its sixth argument if that is spare. */
-#define PROBE_STAMP_VARIABLE "PROBE_STAMP"
 /* If set, the process exits in its constructor, with 1 if it has foreign system calls. */
 #define PROBE_FOREIGN_VARIABLE "PROBE_FOREIGN"
-
-#define PROBE_STAMP 0xda7a05
 
 enum {
 	PROBE_NOT_INSTALLED = 99 /* an exit status */
