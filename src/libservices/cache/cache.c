@@ -1,0 +1,274 @@
+/* The life of the cache and of its branches. */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "libservices/cache/state.h"
+#include "libservices/path.h"
+
+#define BUDGET_MAX_BYTES (2048 * DN_GIB) /* frames must fit an entry */
+#define DEFAULT_AGE_MS 5000
+#define KEYS_PER_EPOCH ((uint64_t)1 << 44)
+
+static struct dn_cache *cache_allocate(struct dn_layer *backend,
+				       const struct dn_cache_config *config)
+{
+	struct dn_cache *cache = calloc(1, sizeof(*cache));
+	pthread_condattr_t monotonic;
+
+	if (!cache)
+		return NULL;
+	cache->backend = backend;
+	cache->budget_bytes = config->budget_bytes;
+	cache->age_ns = (config->writeback_age_ms ? config->writeback_age_ms : DEFAULT_AGE_MS) *
+			DN_NS_PER_MS;
+	pthread_mutex_init(&cache->branches_lock, NULL);
+	pthread_mutex_init(&cache->lock, NULL);
+	pthread_cond_init(&cache->progress, NULL);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&cache->flusher_work, &monotonic);
+	pthread_condattr_destroy(&monotonic);
+	cache_crew_init(&cache->readers, "dn-read-ahead");
+	cache_crew_init(&cache->writers, "dn-write-back");
+	return cache;
+}
+
+/* Leaves the keeper as it is. */
+static void cache_free(struct dn_cache *cache)
+{
+	cache_writeback_stop(cache);
+	cache_nodes_purge(cache, NULL);
+	cache_crew_destroy(&cache->readers);
+	cache_crew_destroy(&cache->writers);
+	cache_bounce_destroy(&cache->bounces);
+	cache_pool_destroy(&cache->pool);
+	dn_region_close(&cache->ledger_region);
+	free(cache);
+}
+
+static int cache_build(struct dn_cache *cache, struct dn_keeper *keeper, uint64_t epoch)
+{
+	/* A predecessor may have died while it was doing the same. */
+	dn_keeper_sweep(keeper, ledger_prefix(epoch), NULL);
+
+	int status =
+		cache_pool_init(&cache->pool, cache->budget_bytes, keeper, ledger_prefix(epoch));
+
+	cache->dirty_limit = cache->pool.frame_count / 2;
+	cache->last_key = epoch * KEYS_PER_EPOCH;
+	if (!status)
+		status = cache_bounce_init(&cache->bounces);
+	if (!status)
+		status = cache_ledger_create(cache, epoch);
+	return status < 0 ? status : cache_writeback_start(cache);
+}
+
+static int cache_start(struct dn_cache *cache, struct dn_keeper *keeper, const struct ledger *old,
+		       struct dn_error *error)
+{
+	if (old && old->format != LEDGER_FORMAT)
+		return dn_fail(
+			error, -EPROTO,
+			"the last service was another version of Danaus, whose cache this one "
+			"cannot read; put that version back until the pool has stopped");
+
+	uint64_t epoch = old ? old->epoch + 1 : 0;
+	int status = cache_build(cache, keeper, epoch);
+
+	if (!status && old && (status = cache_recover(cache, old, error)) < 0)
+		return status;
+	if (!status)
+		status = dn_keeper_put(keeper, LEDGER_NAME, cache->ledger_region.fd);
+	if (status < 0)
+		return dn_fail(
+			error, status,
+			"cannot set up the cache: %s; check the limits on memory and open files",
+			strerror(-status));
+	dn_keeper_sweep(keeper, ledger_prefix(epoch + 1), NULL);
+	return 0;
+}
+
+int dn_cache_create(struct dn_layer *backend, const struct dn_cache_config *config,
+		    struct dn_cache **cache, struct dn_error *error)
+{
+	struct dn_region old = {0};
+
+	if (config->budget_bytes < DN_CACHE_MIN_BYTES || config->budget_bytes > BUDGET_MAX_BYTES)
+		return dn_fail(error, -EINVAL, "a cache of %llu bytes will not do; give 16M to 2T",
+			       (unsigned long long)config->budget_bytes);
+
+	int fd = dn_keeper_get(config->keeper, LEDGER_NAME);
+	int status = fd < 0 ? 0 : dn_region_open(&old, fd, DN_REGION_KEPT);
+
+	if (status < 0)
+		return dn_fail(error, status, "cannot map the last service's cache: %s",
+			       strerror(-status));
+	*cache = cache_allocate(backend, config);
+	status = *cache ? cache_start(*cache, config->keeper, old.base, error)
+			: dn_fail(error, -ENOMEM, "no memory for the cache");
+	dn_region_close(&old);
+	if (status < 0 && *cache) {
+		cache_free(*cache);
+		*cache = NULL;
+	}
+	return status;
+}
+
+void dn_cache_destroy(struct dn_cache *cache)
+{
+	int status = cache_writeback_branch(cache, NULL, false);
+
+	if (status < 0)
+		dn_log("lost recovered changes, which could not be written back: %s",
+		       strerror(-status));
+	dn_keeper_drop(cache->pool.keeper, LEDGER_NAME);
+	dn_keeper_sweep(cache->pool.keeper, "cache/", NULL);
+	cache_free(cache);
+}
+
+void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats)
+{
+	DN_GUARD(&cache->pool.lock);
+
+	*stats = (struct dn_cache_stats){
+		.budget_bytes = cache->budget_bytes,
+		.used_bytes = cache->pool.used_frames * DN_PAGE_BYTES,
+		.dirty_bytes = cache->pool.dirty_pages * DN_PAGE_BYTES,
+		.fetched_bytes = cache->fetched_bytes,
+		.flushed_bytes = cache->flushed_bytes,
+	};
+}
+
+int dn_cache_index_fd(struct dn_cache *cache)
+{
+	return cache->pool.index_region.fd;
+}
+
+static const struct branch *conflict_find(const struct dn_cache *cache, const char *path,
+					  enum dn_consistency mode)
+{
+	for (const struct branch *other = cache->branches; other; other = other->next) {
+		if (mode != DN_SHARED && other->mode != DN_SHARED &&
+		    (mode == DN_EXCLUSIVE || other->mode == DN_EXCLUSIVE) &&
+		    (dn_path_within(path, other->path) || dn_path_within(other->path, path)))
+			return other;
+	}
+	return NULL;
+}
+
+static int root_open(struct branch *branch, bool create)
+{
+	struct dn_cache *cache = branch->cache;
+	uint64_t stamp = cache_nodes_stamp(cache);
+	struct dn_node *lower;
+	struct dn_attr attr;
+	int status = dn_path_open_dir(cache->backend, branch->path, create, &lower, &attr);
+
+	if (status < 0)
+		return status;
+	if (branch->mode != DN_SHARED)
+		return cache_node_obtain(cache, branch, lower, &attr, stamp, &branch->root);
+	branch->lower_root = lower;
+	return 0;
+}
+
+static int branch_create(struct dn_cache *cache, const char *path, enum dn_consistency mode,
+			 bool create, struct dn_layer **layer)
+{
+	struct branch *branch = calloc(1, sizeof(*branch) + strlen(path) + 1);
+
+	if (!branch)
+		return -ENOMEM;
+	branch->layer.ops = mode == DN_SHARED ? &cache_shared_ops : &cache_cached_ops;
+	branch->layer.stable = mode != DN_SHARED;
+	branch->layer.read_only = mode == DN_IMMUTABLE || cache->backend->read_only;
+	branch->cache = cache;
+	branch->mode = mode;
+	branch->openers = 1;
+	strcpy(branch->path, path);
+
+	int status = root_open(branch, create);
+
+	if (status < 0) {
+		free(branch);
+		return status;
+	}
+	LL_PREPEND(cache->branches, branch);
+	*layer = &branch->layer;
+	return 0;
+}
+
+int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consistency mode,
+			 bool create, struct dn_layer **branch, struct dn_error *error)
+{
+	char normal[PATH_MAX];
+	int status = dn_path_normalize(path, normal, sizeof(normal));
+
+	if (status < 0)
+		return dn_fail(error, status, "the path '%s' %s", path,
+			       status == -EINVAL ? "contains '..'; give it from the backend's root"
+						 : "is too long");
+
+	DN_GUARD(&cache->branches_lock);
+	const struct branch *conflict = conflict_find(cache, normal, mode);
+
+	if (conflict)
+		return dn_fail(error, -EBUSY,
+			       "%s overlaps %s, which is in use, and one of them is exclusive; "
+			       "unmount that, or choose another directory",
+			       normal, conflict->path);
+	for (struct branch *other = cache->branches; other; other = other->next) {
+		if (mode == DN_IMMUTABLE && other->mode == mode && !strcmp(other->path, normal)) {
+			other->openers++;
+			*branch = &other->layer;
+			return 0;
+		}
+	}
+	status = branch_create(cache, normal, mode, create, branch);
+	if (status < 0)
+		return dn_fail(error, status, "cannot open the directory %s in the backend: %s%s",
+			       normal, strerror(-status),
+			       status == -ENOENT ? "; create it, or correct the path" : "");
+	return 0;
+}
+
+static void branch_empty(struct branch *branch)
+{
+	int status =
+		branch->layer.read_only ? 0 : cache_writeback_branch(branch->cache, branch, false);
+
+	cache_node_put(branch->root);
+
+	size_t dirty = cache_nodes_purge(branch->cache, branch);
+
+	if (dirty && status < 0)
+		dn_log("lost changes to %zu files under %s, which could not be written back: %s",
+		       dirty, branch->path, strerror(-status));
+}
+
+void cache_branch_destroy(struct dn_layer *self)
+{
+	struct branch *branch = branch_of(self);
+	struct dn_cache *cache = branch->cache;
+
+	DN_GUARD(&cache->branches_lock);
+
+	if (--branch->openers)
+		return;
+	if (branch->mode == DN_SHARED)
+		DN_CALL(cache->backend, put, branch->lower_root);
+	else
+		branch_empty(branch);
+	LL_DELETE(cache->branches, branch);
+	free(branch);
+}
+
+int cache_branch_statfs(struct dn_layer *self, struct statvfs *usage)
+{
+	return DN_CALL(branch_of(self)->cache->backend, statfs, usage);
+}

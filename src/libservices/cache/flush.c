@@ -1,0 +1,325 @@
+/* Writing one file back, in two steps: it is sent, and after the backend's commit it is settled.
+ *
+ * A file has one sending at a time, whose runs go in parallel. Each run is copied out first, so
+ * writers carry on; a page that they change becomes unsent again, and stays dirty at settling.
+ * Attributes follow the data, which would otherwise move the times that they set. What fails stays
+ * dirty, to be tried again.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <utlist.h>
+
+#include "common/cleanup.h"
+#include "libservices/cache/state.h"
+
+#define GROUP_BLOCKS (BOUNCE_BYTES / DN_BLOCK_BYTES)
+#define OWNER_FIELDS (DN_SET_UID | DN_SET_GID)
+
+/* A group is an aligned megabyte of the file, which one thread sends. */
+struct groups {
+	struct sending *sending;
+	uint64_t *numbers;
+	size_t count;
+};
+
+static struct block *page_unsent(const struct node *node, uint64_t page)
+{
+	struct block *block = cache_block_find(&node->file, page / DN_BLOCK_PAGES);
+
+	return block && block->unsent >> page % DN_BLOCK_PAGES & 1 ? block : NULL;
+}
+
+/* Copies out the unsent pages in a row from first, and returns how many. */
+static size_t run_gather(struct sending *sending, uint64_t first, uint64_t end, char *bytes)
+{
+	struct node *node = sending->node;
+	uint64_t page = first;
+
+	for (struct block *block; page < end && (block = page_unsent(node, page)); page++) {
+		memcpy(bytes + (page - first) * DN_PAGE_BYTES,
+		       block_bytes(&node->cache->pool, block, page % DN_BLOCK_PAGES),
+		       DN_PAGE_BYTES);
+		block->unsent &= ~(1U << page % DN_BLOCK_PAGES);
+		block->sent_in = sending->number;
+	}
+	return page - first;
+}
+
+static int bytes_send(struct node *node, const char *bytes, size_t size, uint64_t offset)
+{
+	/* A short write is followed by the one that says why. */
+	for (size_t done = 0; done < size;) {
+		ssize_t sent = LOWER(node, write, bytes + done, size - done, offset + done,
+				     DN_AUDIENCE_PRIVATE);
+
+		if (sent <= 0)
+			return sent ? (int)sent : -EIO;
+		node->cache->flushed_bytes += sent;
+		done += sent;
+	}
+	return 0;
+}
+
+static void run_send(struct sending *sending, uint64_t first, size_t count, const char *bytes)
+{
+	struct node *node = sending->node;
+	uint64_t offset = first * DN_PAGE_BYTES;
+	size_t size = dn_min(count * DN_PAGE_BYTES, node->attr.size - offset);
+
+	node->lower_size = dn_max(node->lower_size, offset + size);
+	node_unlock(node);
+
+	int status = bytes_send(node, bytes, size, offset);
+
+	node_lock(node);
+	cache_xattrs_sent(node, DN_SET_SIZE);
+	/* The backend has moved the time, and may have cleared set-id bits. */
+	cache_record_update(
+		node, DN_SET_MTIME | (node->attr.mode & (S_ISUID | S_ISGID) ? DN_SET_MODE : 0));
+	if (!status)
+		return;
+	sending->status = status;
+	node->unsent_fields |= DN_SET_SIZE;
+	for (uint64_t page = first; page < first + count; page++)
+		cache_block_find(&node->file, page / DN_BLOCK_PAGES)->unsent |=
+			1U << page % DN_BLOCK_PAGES;
+}
+
+static bool sending_is_over(const struct sending *sending)
+{
+	return sending->status < 0 || (sending->node->deleted && !sending->even_deleted);
+}
+
+static void group_send(void *context, size_t index)
+{
+	const struct groups *groups = context;
+	struct sending *sending = groups->sending;
+	struct node *node = sending->node;
+	uint64_t page = groups->numbers[index] * BOUNCE_PAGES, end = page + BOUNCE_PAGES;
+	struct bounce bounce;
+
+	DN_GUARD(&node->file.lock);
+
+	end = dn_min(end, dn_round_up(node->attr.size, DN_PAGE_BYTES) / DN_PAGE_BYTES);
+	cache_bounce_take(&node->cache->bounces, &bounce, (end - page) * DN_PAGE_BYTES);
+	while (page < end && !sending_is_over(sending)) {
+		size_t count =
+			run_gather(sending, page, dn_min(end, page + bounce.size / DN_PAGE_BYTES),
+				   bounce.bytes);
+
+		if (count)
+			run_send(sending, page, count, bounce.bytes);
+		page += dn_max(count, 1);
+	}
+	cache_bounce_give(&node->cache->bounces, &bounce);
+}
+
+static int number_compare(const void *a, const void *b)
+{
+	uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+	return (first > second) - (first < second);
+}
+
+/* Picks the blocks that have waited longest, and sends them to the back of the queue. */
+static int groups_choose(struct groups *groups)
+{
+	struct file *file = &groups->sending->node->file;
+	size_t count = 0, max = groups->sending->blocks_max;
+
+	for (struct block *block = file->dirty; block && count < max; block = block->next)
+		count++;
+	if (!count)
+		return 0;
+	groups->numbers = malloc(count * sizeof(*groups->numbers));
+	if (!groups->numbers)
+		return -ENOMEM;
+	for (size_t i = 0; i < count && file->dirty; i++) {
+		struct block *block = file->dirty;
+
+		groups->numbers[i] = block->number / GROUP_BLOCKS;
+		DL_DELETE(file->dirty, block);
+		DL_APPEND(file->dirty, block);
+	}
+	qsort(groups->numbers, count, sizeof(*groups->numbers), number_compare);
+	for (size_t i = 0; i < count; i++) {
+		if (!i || groups->numbers[i] != groups->numbers[groups->count - 1])
+			groups->numbers[groups->count++] = groups->numbers[i];
+	}
+	return 0;
+}
+
+static void data_send(struct sending *sending)
+{
+	struct groups groups = {.sending = sending};
+
+	sending->status = groups_choose(&groups);
+	node_unlock(sending->node);
+	cache_crew_share(&sending->node->cache->writers, groups.count, group_send, &groups);
+	free(groups.numbers);
+	node_lock(sending->node);
+}
+
+/* A change of owner or size may clear set-id bits, so then the mode is set again afterwards. */
+static int attrs_send(struct node *node, const struct dn_attr *attr, uint32_t fields)
+{
+	uint32_t early =
+		attr->mode & (S_ISUID | S_ISGID) ? fields & (OWNER_FIELDS | DN_SET_SIZE) : 0;
+	int status = early ? LOWER(node, setattr, attr, early) : 0;
+
+	if (early)
+		fields = (fields & ~early) | DN_SET_MODE;
+	return status < 0 ? status : LOWER(node, setattr, attr, fields);
+}
+
+int cache_flush_attrs(struct node *node, uint32_t fields)
+{
+	struct dn_attr attr = node->attr;
+
+	fields &= node->unsent_fields;
+	node->unsent_fields &= ~fields;
+	if (!fields)
+		return 0;
+	if (fields & DN_SET_SIZE) {
+		node->lower_size = attr.size;
+		fields |= DN_SET_MTIME;
+	}
+	node->attr_sent_in = ++node->sendings;
+	node_unlock(node);
+
+	int status = attrs_send(node, &attr, fields);
+
+	node_lock(node);
+	cache_xattrs_sent(node, fields);
+	/* A backend that will never take this owner must not hold up the rest for ever. */
+	if (status == -EPERM || status == -EINVAL)
+		fields = fields & OWNER_FIELDS ? fields & ~OWNER_FIELDS : 0;
+	if (status < 0)
+		node->unsent_fields |= fields;
+	return status;
+}
+
+void cache_flush_send(struct sending *sending)
+{
+	struct node *node = sending->node;
+
+	DN_GUARD(&node->file.lock);
+
+	/* Whoever excludes a clean node may be waiting for us to free a record. */
+	while (node->record && (node->sending || node->exclusive))
+		node_wait(node);
+	if (!node->record)
+		return;
+	node->sending = true;
+	sending->number = ++node->sendings;
+	data_send(sending);
+	if (!node->deleted) {
+		int status = cache_flush_attrs(node, sending->status ? ~DN_SET_SIZE : ~0);
+
+		if (!sending->status)
+			sending->status = status;
+	}
+	sending->number = node->sendings;
+	node->sending = false;
+	pthread_cond_broadcast(&node->changed);
+}
+
+int cache_error_take(struct node *node)
+{
+	struct branch *branch = node->branch;
+	int error = node->error;
+
+	node->error = 0;
+	if (!error || !branch || node->error_reports != branch->reports)
+		return 0;
+	branch->failed_nodes--;
+	return error;
+}
+
+static void error_note(struct node *node, int error)
+{
+	DN_GUARD(&node->cache->lock);
+
+	cache_error_take(node);
+	if (!node->branch)
+		return;
+	node->error = node->branch->error = error;
+	node->error_reports = node->branch->reports;
+	node->branch->failed_nodes++;
+}
+
+/* The backend may have lost anything that it was sent. */
+static void node_unsend(struct node *node)
+{
+	for (struct block *block = node->file.dirty; block; block = block->next)
+		block->unsent = block->dirty;
+	node->unsent_fields |= node->record->fields | (S_ISREG(node->type) ? DN_SET_SIZE : 0);
+}
+
+/* A later sending's pages are left for the commit that follows it. */
+static bool blocks_settle(struct node *node, uint64_t number)
+{
+	struct block *block, *next;
+	bool cleaned = false;
+
+	DL_FOREACH_SAFE(node->file.dirty, block, next) {
+		if (block->sent_in <= number && block->dirty != block->unsent) {
+			cache_block_clean(&node->cache->pool, block, ~block->unsent);
+			cleaned = true;
+		}
+	}
+	return cleaned;
+}
+
+static bool record_settle(struct node *node, uint64_t number)
+{
+	if (node->file.dirty || node->sending || node->exclusive ||
+	    (!node->deleted && (node->unsent_fields || node->attr_sent_in > number)))
+		return false;
+
+	DN_GUARD(&node->cache->lock);
+
+	cache_record_close(node);
+	pthread_cond_broadcast(&node->changed);
+	return true;
+}
+
+bool cache_flush_settle(struct sending *sending, int committed)
+{
+	struct node *node = sending->node;
+
+	if (!sending->status)
+		sending->status = committed;
+	if (sending->status < 0)
+		error_note(node, sending->status);
+
+	DN_GUARD(&node->file.lock);
+
+	if (!sending->number || !node->record)
+		return false;
+	if (committed < 0) {
+		node_unsend(node);
+		return false;
+	}
+
+	bool cleaned = blocks_settle(node, sending->number);
+
+	return record_settle(node, sending->number) || cleaned;
+}
+
+int cache_flush_node(struct node *node, bool durable)
+{
+	struct sending sending = {.node = node, .blocks_max = SIZE_MAX};
+
+	cache_flush_send(&sending);
+	if (!durable && !sending.number)
+		return 0;
+	cache_flush_settle(&sending,
+			   durable ? LOWER(node, fsync) : DN_CALL(node->cache->backend, commit));
+
+	DN_GUARD(&node->cache->lock);
+	int earlier = durable ? cache_error_take(node) : 0;
+
+	return sending.status < 0 ? sending.status : earlier;
+}

@@ -1,0 +1,98 @@
+/* Keeping the ledger; ledger.h has its rules. */
+#include "common/cleanup.h"
+#include "libservices/cache/state.h"
+
+/* Release keeps our stores in the program's order, which is all that a successor needs. */
+#define KEEP(word, value) atomic_store_explicit(word, value, memory_order_release)
+
+enum {
+	/* A dirty file pins a node here and one in the backend. */
+	RECORD_COUNT = 16384
+};
+
+int cache_ledger_create(struct dn_cache *cache, uint64_t epoch)
+{
+	int status = dn_region_create(&cache->ledger_region, "danaus-ledger",
+				      sizeof(struct ledger) + RECORD_COUNT * sizeof(struct record),
+				      DN_REGION_KEPT);
+
+	if (status < 0)
+		return status;
+	cache->ledger = cache->ledger_region.base;
+	*cache->ledger = (struct ledger){LEDGER_FORMAT, RECORD_COUNT, epoch};
+	return 0;
+}
+
+static void time_keep(struct record_time *kept, struct timespec time)
+{
+	KEEP(&kept->seconds, time.tv_sec);
+	KEEP(&kept->nanoseconds, time.tv_nsec);
+}
+
+void cache_record_update(struct node *node, uint32_t fields)
+{
+	struct record *record = node->record;
+
+	KEEP(&record->size, node->attr.size);
+	KEEP(&record->uid, node->attr.uid);
+	KEEP(&record->gid, node->attr.gid);
+	KEEP(&record->mode, node->attr.mode);
+	time_keep(&record->atime, node->attr.atime);
+	time_keep(&record->mtime, node->attr.mtime);
+	time_keep(&record->ctime, node->attr.ctime);
+	KEEP(&record->fields, record->fields | fields);
+	node->unsent_fields |= fields;
+}
+
+static bool record_assign(struct node *node, const struct dn_token *token)
+{
+	struct dn_cache *cache = node->cache;
+
+	DN_GUARD(&cache->lock);
+	struct record *record = cache->free_records;
+
+	if (record)
+		cache->free_records = record->next_free;
+	else if (cache->records_touched < RECORD_COUNT)
+		record = &cache->ledger->records[cache->records_touched++];
+	else
+		return false;
+	node->record = record;
+	node->was_changed = true;
+	record->token = *token;
+	KEEP(&record->fields, 0);
+	cache_record_update(node, 0);
+	KEEP(&record->key, node->file.key);
+	cache_writeback_schedule(node);
+	return true;
+}
+
+int cache_record_open(struct node *node)
+{
+	struct dn_token token;
+
+	if (dn_likely(node->record))
+		return 0;
+	node_unlock(node);
+
+	int status = LOWER(node, token_make, &token);
+
+	node_lock(node);
+	while (!status && !node->record && !record_assign(node, &token)) {
+		node_unlock(node);
+		status = cache_writeback_await(node->cache);
+		node_lock(node);
+	}
+	return status;
+}
+
+void cache_record_close(struct node *node)
+{
+	struct dn_cache *cache = node->cache;
+
+	KEEP(&node->record->key, 0);
+	node->record->next_free = cache->free_records;
+	cache->free_records = node->record;
+	node->record = NULL;
+	cache_node_enlist(node, NULL);
+}

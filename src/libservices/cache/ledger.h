@@ -1,0 +1,43 @@
+/* The ledger: a record for each file with changes that the backend has not committed. With the
+ * dirty entries of the page index, it is all that the next service needs.
+ *
+ * We may die between any two stores. So a record's key is stored last and cleared first, a value
+ * before the bit that says it counts, and each in one store. A file's size grows after its bytes
+ * are in place and shrinks before they go: the next service ignores what lies beyond it.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "libservices/layer.h"
+
+#define LEDGER_FORMAT 1
+#define LEDGER_NAME "cache/ledger"
+
+struct record_time {
+	_Atomic int64_t seconds, nanoseconds;
+};
+
+struct record {
+	_Atomic uint64_t key; /* 0 if the record is free */
+	struct dn_token token;
+	_Atomic uint64_t size;	 /* always counts, for a regular file */
+	_Atomic uint32_t fields; /* the DN_SET_ bits of those below that count */
+	_Atomic uint32_t mode, uid, gid;
+	struct record_time atime, mtime, ctime;
+	struct record *next_free; /* means nothing to another process */
+};
+
+struct ledger {
+	uint32_t format;
+	uint32_t record_count;
+	uint64_t epoch; /* how many services came before */
+	struct record records[];
+};
+
+/* Successive services keep their pools under alternate names, so that storing the ledger switches
+ * from one to the other in a single step. */
+static inline const char *ledger_prefix(uint64_t epoch)
+{
+	return epoch % 2 ? "cache/odd/" : "cache/even/";
+}

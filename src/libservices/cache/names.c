@@ -1,0 +1,244 @@
+/* Names and listings. They share one bound, and are forgotten a directory at a time. */
+#include "libservices/cache/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "common/cleanup.h"
+
+#define NAME_BYTES_MAX (24 * DN_MIB)
+/* A larger listing is passed on, not kept. */
+#define LISTING_BYTES_MAX (NAME_BYTES_MAX * 2 / 3)
+
+struct listing {
+	struct names names;
+	dn_list_visitor *visit;
+	void *context;
+};
+
+/* With malloc's header and a share of the buckets. */
+static size_t name_cost(const char *text)
+{
+	return sizeof(struct name) + strlen(text) + 24;
+}
+
+static struct name *name_find(const struct names *names, const char *text)
+{
+	struct dn_link *link = dn_table_find(&names->table, dn_hash_name(0, text));
+
+	while (link && strcmp(DN_CONTAINER(link, struct name, link)->text, text))
+		link = dn_table_find_next(link);
+	return link ? DN_CONTAINER(link, struct name, link) : NULL;
+}
+
+static void name_store(struct names *names, const char *text, uint64_t ino, uint32_t type)
+{
+	struct name *name = name_find(names, text);
+
+	if (!type && names->complete) {
+		if (!name)
+			return;
+		names->bytes -= name_cost(text);
+		dn_table_remove(&names->table, &name->link);
+		free(name);
+		return;
+	}
+	if (!name) {
+		name = malloc(offsetof(struct name, text) + strlen(text) + 1);
+		if (!name) {
+			names->complete = false;
+			return;
+		}
+		strcpy(name->text, text);
+		names->bytes += name_cost(text);
+		dn_table_insert(&names->table, &name->link, dn_hash_name(0, text));
+	}
+	name->ino = ino;
+	name->type = type;
+}
+
+static void name_free(struct dn_link *link, void *unused)
+{
+	(void)unused;
+	free(DN_CONTAINER(link, struct name, link));
+}
+
+static void names_clear(struct names *names)
+{
+	dn_table_clear(&names->table, name_free, NULL);
+	*names = (struct names){0};
+}
+
+static void directory_account(struct directory *directory, size_t bytes_before)
+{
+	struct dn_cache *cache = directory->node->cache;
+
+	cache->name_bytes += directory->names.bytes - bytes_before;
+	if (directory->listed)
+		return;
+	directory->listed = true;
+
+	DN_GUARD(&cache->lock);
+
+	DL_APPEND(cache->directories, directory);
+}
+
+int cache_names_find(struct node *dir, const char *text, const struct name **name)
+{
+	struct directory *directory = dir->directory;
+
+	directory->used = true;
+	*name = name_find(&directory->names, text);
+	if (*name)
+		return (*name)->type ? 1 : -ENOENT;
+	return directory->names.complete ? -ENOENT : 0;
+}
+
+void cache_names_set(struct node *dir, const char *text, uint64_t ino, uint32_t type)
+{
+	size_t before = dir->directory->names.bytes;
+
+	name_store(&dir->directory->names, text, ino, type);
+	directory_account(dir->directory, before);
+}
+
+void cache_names_forget(struct node *dir)
+{
+	struct directory *directory = dir->directory;
+	struct dn_cache *cache = dir->cache;
+
+	cache->name_bytes -= directory->names.bytes;
+	names_clear(&directory->names);
+	if (!directory->listed)
+		return;
+	directory->listed = false;
+
+	DN_GUARD(&cache->lock);
+
+	DL_DELETE(cache->directories, directory);
+}
+
+/* Returns, locked, a directory that has not been used lately; or NULL. */
+static struct node *victim_find(struct dn_cache *cache)
+{
+	DN_GUARD(&cache->lock);
+
+	for (int tries = 64; tries && cache->directories; tries--) {
+		struct directory *directory = cache->directories;
+
+		/* Against the order of locks, so we may only try. */
+		if (pthread_mutex_trylock(&directory->node->file.lock))
+			return NULL;
+		if (!directory->used || tries == 1)
+			return directory->node;
+		directory->used = false;
+		DL_DELETE(cache->directories, directory);
+		DL_APPEND(cache->directories, directory);
+		node_unlock(directory->node);
+	}
+	return NULL;
+}
+
+void cache_names_trim(struct dn_cache *cache)
+{
+	for (struct node *dir; cache->name_bytes > NAME_BYTES_MAX && (dir = victim_find(cache));) {
+		cache_names_forget(dir);
+		node_unlock(dir);
+	}
+}
+
+static bool claim_covers(const struct claim *claim, const char *name)
+{
+	return name && (!claim->names[0] || !strcmp(claim->names[0], name) ||
+			(claim->names[1] && !strcmp(claim->names[1], name)));
+}
+
+static bool claim_must_wait(const struct directory *directory, const struct claim *claim)
+{
+	for (const struct claim *other = directory->claims; other != claim; other = other->next) {
+		if (!claim->names[0] || claim_covers(other, claim->names[0]) ||
+		    claim_covers(other, claim->names[1]))
+			return true;
+	}
+	return false;
+}
+
+void cache_names_claim(struct node *dir, struct claim *claim)
+{
+	DL_APPEND(dir->directory->claims, claim);
+	while (claim_must_wait(dir->directory, claim))
+		node_wait(dir);
+}
+
+void cache_names_release(struct node *dir, struct claim *claim)
+{
+	DL_DELETE(dir->directory->claims, claim);
+	pthread_cond_broadcast(&dir->changed);
+}
+
+static int listing_add(void *context, const char *text, uint64_t ino, uint32_t type)
+{
+	struct listing *listing = context;
+
+	if (!type || listing->names.bytes > LISTING_BYTES_MAX)
+		listing->names.complete = false;
+	if (listing->names.complete)
+		name_store(&listing->names, text, ino, type);
+	return listing->visit(listing->context, text, ino, type);
+}
+
+/* With the lock, which it lets go of meanwhile, and a claim on the whole directory. */
+static int listing_load(struct node *dir, dn_list_visitor *visit, void *context)
+{
+	struct listing listing = {.names.complete = true, .visit = visit, .context = context};
+
+	node_unlock(dir);
+
+	int status = LOWER(dir, list, listing_add, &listing);
+
+	node_lock(dir);
+	if (status || !listing.names.complete) {
+		names_clear(&listing.names);
+		return status;
+	}
+	cache_names_forget(dir);
+	dir->directory->names = listing.names;
+	directory_account(dir->directory, 0);
+	return 0;
+}
+
+static int listing_visit(const struct names *names, dn_list_visitor *visit, void *context)
+{
+	int status = 0;
+
+	for (struct dn_link *link = NULL; !status && (link = dn_table_walk(&names->table, link));) {
+		const struct name *name = DN_CONTAINER(link, struct name, link);
+
+		status = visit(context, name->text, name->ino, name->type);
+	}
+	return status;
+}
+
+int cache_list(struct node *dir, dn_list_visitor *visit, void *context)
+{
+	struct names *names = &dir->directory->names;
+	struct claim claim = {0};
+
+	node_lock(dir);
+	dir->directory->used = true;
+
+	bool claimed = !names->complete;
+
+	if (claimed)
+		cache_names_claim(dir, &claim);
+
+	int status = names->complete ? listing_visit(names, visit, context)
+				     : listing_load(dir, visit, context);
+
+	if (claimed)
+		cache_names_release(dir, &claim);
+	node_unlock(dir);
+	cache_names_trim(dir->cache);
+	return status;
+}

@@ -1,0 +1,214 @@
+/* The pool: the memory that clients map, and which page of which file each frame of it holds.
+ *
+ * A segment belongs to one domain for life, and only that domain's clients may map it. A frame is
+ * free, or reserved by the thread that took it, or owned by a block.
+ *
+ * Locks. A file's lock guards its blocks, their entries and the bytes of their frames. The pool's
+ * lock, taken second, guards what is free and who owns what; no file data is copied under it.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "common/keeper.h"
+#include "common/region.h"
+#include "common/table.h"
+#include "libservices/layer.h"
+#include "ring/pages.h"
+#include "ring/sizes.h"
+
+/* A domain is a uid, or one of these. */
+#define DOMAIN_PRIVATE ((uint64_t)DN_UID_PRIVATE)
+#define DOMAIN_PUBLIC (DOMAIN_PRIVATE + 1)
+
+/* A file, as far as the pool knows it. */
+struct file {
+	pthread_mutex_t lock;
+	uint64_t key;
+	struct dn_table blocks;
+	struct block *dirty; /* those with a dirty page, the longest unsent first */
+	unsigned pins;	     /* evictors waiting for lock; guarded by the pool's */
+};
+
+/* The service's side of the struct dn_page_block with the same index. The masks are of pages. */
+struct block {
+	struct dn_link link;
+	struct file *file;
+	uint64_t number;
+	struct block *prev, *next; /* among the file's dirty blocks, or the pool's free ones */
+	struct block *gathered;	   /* scratch for cache_file_erase() */
+	uint64_t sent_in;	   /* the last of the file's sendings to take a page from here */
+	uint16_t present;
+	uint16_t dirty;	 /* the backend has not committed it */
+	uint16_t unsent; /* nor been given it since it changed */
+};
+
+enum segment_state {
+	SEGMENT_EMPTY,
+	SEGMENT_CHANGING, /* being replaced by a thread that has let go of the lock */
+	SEGMENT_LIVE,
+};
+
+struct segment {
+	struct dn_region region;
+	enum segment_state state;
+	uint64_t domain;
+	uint32_t free_count;
+	uint32_t rover;		       /* where the search for free frames resumes */
+	_Atomic uint32_t dirty_frames; /* changes under the files' locks */
+	_Atomic bool draining;	       /* another domain needs the slot: put nothing more here */
+};
+
+/* Frames of one segment that are reserved. Never hold any while waiting for more. */
+struct frames {
+	uint32_t count, used;
+	uint32_t numbers[DN_BLOCK_PAGES];
+};
+
+struct pool {
+	struct dn_keeper *keeper;
+	const char *prefix; /* of our names in the keeper */
+	struct dn_region index_region;
+	struct dn_page_index *index;
+	_Atomic uint32_t *buckets;
+	struct block *blocks;
+	struct segment *segments;
+	uint32_t slot_shift; /* log2 of the frames in a segment */
+	uint32_t frame_count;
+	_Atomic uint8_t hints[DN_PAGE_HINTS]; /* for the hits that the service itself serves */
+	_Atomic uint64_t dirty_pages;
+
+	pthread_mutex_t lock;
+	pthread_cond_t changed; /* a segment was replaced, or a file unpinned */
+	uint32_t *owners;	/* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
+	struct block *free_blocks;
+	uint32_t blocks_touched;
+	uint32_t generation;
+	uint32_t hand;
+	uint32_t recent[64]; /* by a hash of the domain: the slot that it last took from */
+	uint64_t used_frames;
+	_Atomic uint8_t *client_hints[DN_IDENTITIES_MAX];
+	size_t client_count;
+};
+
+#define OWNER_FREE 0
+#define OWNER_RESERVED UINT32_MAX
+
+static inline struct segment *frame_segment(const struct pool *pool, uint32_t frame)
+{
+	return &pool->segments[frame >> pool->slot_shift];
+}
+
+static inline uint32_t segment_frames(const struct pool *pool)
+{
+	return (uint32_t)1 << pool->slot_shift;
+}
+
+static inline char *frame_bytes(const struct pool *pool, uint32_t frame)
+{
+	return (char *)frame_segment(pool, frame)->region.base +
+	       (frame & (segment_frames(pool) - 1)) * DN_PAGE_BYTES;
+}
+
+static inline struct dn_page_block *block_published(const struct pool *pool,
+						    const struct block *block)
+{
+	return &pool->index->blocks[block - pool->blocks];
+}
+
+/* Relaxed: entries change only under the file's lock, which the caller holds. */
+static inline uint32_t block_entry(const struct pool *pool, const struct block *block,
+				   unsigned page)
+{
+	return atomic_load_explicit(&block_published(pool, block)->entries[page],
+				    memory_order_relaxed);
+}
+
+static inline uint32_t block_frame(const struct pool *pool, const struct block *block,
+				   unsigned page)
+{
+	return (block_entry(pool, block, page) & DN_ENTRY_FRAME) - 1;
+}
+
+static inline char *block_bytes(const struct pool *pool, const struct block *block, unsigned page)
+{
+	return frame_bytes(pool, block_frame(pool, block, page));
+}
+
+static inline bool block_has(const struct block *block, unsigned page)
+{
+	return block && block->present >> page & 1;
+}
+
+/* The pages of a block that hold any of its bytes from start up to end, which is greater. */
+static inline uint16_t page_mask(size_t start, size_t end)
+{
+	return (2U << (end - 1) / DN_PAGE_BYTES) - (1U << start / DN_PAGE_BYTES);
+}
+
+/* The lowest page of a mask, which it leaves: while (mask) use(page_next(&mask)). */
+static inline unsigned page_next(uint16_t *mask)
+{
+	unsigned page = __builtin_ctz(*mask);
+
+	*mask &= *mask - 1;
+	return page;
+}
+
+/* pool.c */
+
+int cache_pool_init(struct pool *pool, uint64_t budget_bytes, struct dn_keeper *keeper,
+		    const char *prefix);
+void cache_pool_destroy(struct pool *pool);
+
+/* The keeper's descriptor for the pool under prefix, or -ENOENT. */
+int cache_kept_index(struct dn_keeper *keeper, const char *prefix);
+int cache_kept_segment(struct dn_keeper *keeper, const char *prefix, uint32_t slot);
+
+/* Reserves count frames, evicting if it must; hold no file's lock. Gives -EAGAIN if dirty or
+ * reserved frames are in the way. */
+int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames);
+/* Frees those that were not used. */
+void cache_frames_give(struct pool *pool, struct frames *frames);
+/* With the pool's lock. */
+void cache_frame_free(struct pool *pool, uint32_t frame);
+
+/* evict.c, with the pool's lock, which a sweep lets go of at times. */
+
+/* Moves the clock's hand over one segment, to make room for domain. force ignores the hints. */
+void cache_evict_sweep(struct pool *pool, uint64_t domain, bool force);
+/* Stops new dirt from reaching the segment that write-back will free soonest. */
+void cache_evict_drain(struct pool *pool, uint64_t domain);
+
+/* blocks.c, with the file's lock. */
+
+struct block *cache_block_find(const struct file *file, uint64_t number);
+
+/* Readers distrust what they copy from a block between these. */
+void cache_block_begin(struct pool *pool, struct block *block);
+void cache_block_end(struct pool *pool, struct block *block);
+
+/* Gives each page in the mask the next of the frames, whose bytes are ready, in place of any that
+ * it had. A dirty page stays dirty; the page in the mask ask becomes a DN_ENTRY_ASK. */
+struct block *cache_block_attach(struct pool *pool, struct file *file, uint64_t number,
+				 uint16_t pages, uint16_t ask, struct frames *frames);
+/* Copies present pages to the frames, and attaches those. */
+void cache_block_move(struct pool *pool, struct block *block, uint16_t pages,
+		      struct frames *frames);
+
+/* Forgets pages, dirty or not, and the block with its last. The second needs the pool's lock. */
+void cache_block_drop(struct pool *pool, struct block *block, uint16_t pages);
+void cache_block_drop_locked(struct pool *pool, struct block *block, uint16_t pages);
+
+/* Makes pages dirty and unsent. The caller has counted the newly dirty in dirty_pages. */
+void cache_block_soil(struct pool *pool, struct block *block, uint16_t pages);
+void cache_block_clean(struct pool *pool, struct block *block, uint16_t pages);
+
+/* Notes a use of present pages. Returns whether one was a DN_ENTRY_ASK, which it is no longer. */
+bool cache_block_touch(struct pool *pool, struct block *block, uint16_t pages);
+
+/* Makes the cached bytes from start up to end zero, by dropping the pages that lie within. */
+void cache_file_erase(struct pool *pool, struct file *file, uint64_t start, uint64_t end);
+
+/* Without the file's lock: drops every page, and waits until no evictor knows the file. */
+void cache_file_destroy(struct pool *pool, struct file *file);

@@ -1,0 +1,196 @@
+/* Taking over from a service that died.
+ *
+ * Its pool is sealed, so we copy the dirty pages into ours, as ordinary writes. Until our ledger
+ * replaces its own in the keeper we have changed nothing of its, and our successor would start from
+ * the same place. The files become orphans: dirty nodes without a branch, which write-back treats
+ * like any others, and which an exclusive branch adopts when a lookup meets them.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/cleanup.h"
+#include "libservices/cache/state.h"
+
+struct survivor {
+	struct dn_link link; /* by its old key */
+	const struct record *record;
+	struct node *node;
+};
+
+struct recovery {
+	struct dn_cache *cache;
+	const char *prefix;
+	struct dn_region index;
+	struct dn_region segments[DN_SEGMENTS_MAX];
+	struct dn_table by_key;
+	size_t count;
+	struct survivor survivors[];
+};
+
+static struct timespec time_recall(const struct record_time *kept)
+{
+	return (struct timespec){kept->seconds, kept->nanoseconds};
+}
+
+/* Our writes moved the times, so this comes last; but also first, in case we run short of room and
+ * write the file back meanwhile. */
+static int attrs_restore(const struct survivor *survivor)
+{
+	const struct record *record = survivor->record;
+	struct node *node = survivor->node;
+	struct dn_attr attr = {
+		.size = record->size,
+		.mode = record->mode,
+		.uid = record->uid,
+		.gid = record->gid,
+		.atime = time_recall(&record->atime),
+		.mtime = time_recall(&record->mtime),
+	};
+	uint32_t fields = record->fields;
+
+	if (S_ISREG(node->type) && attr.size != node->attr.size)
+		fields |= DN_SET_SIZE | DN_SET_MTIME;
+	else
+		fields &= ~DN_SET_SIZE;
+
+	int status = cache_setattr(node, &attr, fields);
+
+	DN_GUARD(&node->file.lock);
+
+	node->attr.ctime = time_recall(&record->ctime);
+	if (node->record)
+		cache_record_update(node, 0);
+	return status;
+}
+
+static int survivor_find(struct recovery *recovery, const struct record *record)
+{
+	struct dn_cache *cache = recovery->cache;
+	struct survivor *survivor = &recovery->survivors[recovery->count];
+	uint64_t stamp = cache_nodes_stamp(cache);
+	struct dn_node *lower;
+	struct dn_attr attr;
+	int status = DN_CALL(cache->backend, token_find, &record->token, &lower, &attr);
+
+	if (status < 0)
+		return status == -ESTALE ? 0 : status;
+	if (!attr.nlink) {
+		DN_CALL(cache->backend, put, lower);
+		return 0;
+	}
+	status = cache_node_obtain(cache, NULL, lower, &attr, stamp, &survivor->node);
+	if (status < 0)
+		return status;
+	survivor->record = record;
+	dn_table_insert(&recovery->by_key, &survivor->link, record->key);
+	recovery->count++;
+	return attrs_restore(survivor);
+}
+
+static int page_restore(struct recovery *recovery, const struct survivor *survivor, uint64_t offset,
+			uint32_t frame)
+{
+	const struct dn_page_index *index = recovery->index.base;
+	uint64_t at = frame * DN_PAGE_BYTES, slot = at / index->segment_bytes;
+	uint64_t size = survivor->record->size;
+	struct dn_region *segment = &recovery->segments[slot];
+
+	if (offset >= size)
+		return 0;
+	if (!segment->base) {
+		int fd = cache_kept_segment(recovery->cache->pool.keeper, recovery->prefix, slot);
+		int status = fd < 0 ? fd : dn_region_open(segment, fd, DN_REGION_PUBLISHED);
+
+		if (status < 0)
+			return status;
+	}
+
+	ssize_t written =
+		cache_write(survivor->node, (char *)segment->base + at % index->segment_bytes,
+			    dn_min(DN_PAGE_BYTES, size - offset), offset, DOMAIN_PRIVATE);
+
+	return written < 0 ? (int)written : 0;
+}
+
+static int block_restore(struct recovery *recovery, const struct dn_page_block *block)
+{
+	struct dn_link *link = dn_table_find(&recovery->by_key, block->key);
+	int status = 0;
+
+	for (unsigned page = 0; link && !status && page < DN_BLOCK_PAGES; page++) {
+		uint32_t entry = block->entries[page];
+
+		if (entry & DN_ENTRY_DIRTY)
+			status = page_restore(recovery, DN_CONTAINER(link, struct survivor, link),
+					      block->number * DN_BLOCK_BYTES + page * DN_PAGE_BYTES,
+					      (entry & DN_ENTRY_FRAME) - 1);
+	}
+	return status;
+}
+
+static int pages_restore(struct recovery *recovery)
+{
+	int fd = cache_kept_index(recovery->cache->pool.keeper, recovery->prefix);
+	int status = fd < 0 ? fd : dn_region_open(&recovery->index, fd, DN_REGION_PUBLISHED);
+	const struct dn_page_index *index = recovery->index.base;
+
+	/* Blocks come into use in order, and one that has been used has a version. */
+	for (uint32_t i = 1; !status && i < index->block_count && index->blocks[i].version; i++)
+		status = block_restore(recovery, &index->blocks[i]);
+	return status;
+}
+
+static int recovery_run(struct recovery *recovery, const struct ledger *old)
+{
+	int status = 0;
+
+	for (uint32_t i = 0; !status && i < old->record_count; i++) {
+		if (old->records[i].key)
+			status = survivor_find(recovery, &old->records[i]);
+	}
+	if (!status && recovery->count)
+		status = pages_restore(recovery);
+	for (size_t i = 0; !status && i < recovery->count; i++)
+		status = attrs_restore(&recovery->survivors[i]);
+	return status;
+}
+
+int cache_recover(struct dn_cache *cache, const struct ledger *old, struct dn_error *error)
+{
+	struct recovery *recovery =
+		calloc(1, sizeof(*recovery) + old->record_count * sizeof(struct survivor));
+	int status = -ENOMEM;
+
+	if (recovery) {
+		recovery->cache = cache;
+		recovery->prefix = ledger_prefix(old->epoch);
+		status = recovery_run(recovery, old);
+		dn_table_clear(&recovery->by_key, NULL, NULL);
+		for (size_t i = 0; i < recovery->count; i++)
+			cache_node_put(recovery->survivors[i].node);
+		for (size_t slot = 0; slot < DN_SEGMENTS_MAX; slot++)
+			dn_region_close(&recovery->segments[slot]);
+		dn_region_close(&recovery->index);
+		free(recovery);
+	}
+	if (status < 0)
+		return dn_fail(error, status,
+			       "cannot take over the changes that the last service had not written "
+			       "back: %s. They are kept while the pool runs; check the backend",
+			       strerror(-status));
+	return 0;
+}
+
+int cache_orphan_flush(struct dn_cache *cache, struct dn_node *lower, struct dn_attr *attr)
+{
+	struct node *orphan = cache->orphans ? cache_node_find(cache, NULL, attr->ino) : NULL;
+
+	if (!orphan)
+		return 0;
+
+	int status = cache_flush_node(orphan, false);
+
+	cache_node_put(orphan);
+	return status < 0 ? status : DN_CALL(cache->backend, getattr, lower, attr);
+}

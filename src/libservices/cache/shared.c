@@ -1,0 +1,187 @@
+/* The operations of shared branches. Others change their files, so nothing is kept: the nodes are
+ * the backend's own, and what it might lose with us is committed before the call returns. */
+#include "libservices/cache/state.h"
+
+#define PASS(self, operation, ...)                                                                 \
+	DN_CALL(branch_of(self)->cache->backend, operation, ##__VA_ARGS__)
+
+static ssize_t committed(struct dn_layer *self, ssize_t result)
+{
+	int status = result < 0 ? 0 : PASS(self, commit);
+
+	return status < 0 ? status : result;
+}
+
+static int shared_root(struct dn_layer *self, struct dn_node **node, struct dn_attr *attr)
+{
+	int status = PASS(self, getattr, branch_of(self)->lower_root, attr);
+
+	if (status < 0)
+		return status;
+	*node = branch_of(self)->lower_root;
+	PASS(self, get, *node);
+	return 0;
+}
+
+static int shared_lookup(struct dn_layer *self, struct dn_node *dir, const char *name,
+			 struct dn_node **node, struct dn_attr *attr)
+{
+	int status = PASS(self, lookup, dir, name, node, attr);
+
+	if (!status && (status = cache_orphan_flush(branch_of(self)->cache, *node, attr)) < 0)
+		PASS(self, put, *node);
+	return status;
+}
+
+static void shared_locate(struct dn_layer *self, struct dn_node *node, uint64_t offset,
+			  struct dn_source *source)
+{
+	(void)self, (void)node, (void)offset;
+	*source = (struct dn_source){0};
+}
+
+static void shared_get(struct dn_layer *self, struct dn_node *node)
+{
+	PASS(self, get, node);
+}
+
+static void shared_put(struct dn_layer *self, struct dn_node *node)
+{
+	PASS(self, put, node);
+}
+
+static void shared_idle(struct dn_layer *self, struct dn_node *node)
+{
+	PASS(self, idle, node);
+}
+
+static int shared_getattr(struct dn_layer *self, struct dn_node *node, struct dn_attr *attr)
+{
+	return PASS(self, getattr, node, attr);
+}
+
+static int shared_setattr(struct dn_layer *self, struct dn_node *node, const struct dn_attr *attr,
+			  uint32_t fields)
+{
+	return (int)committed(self, PASS(self, setattr, node, attr, fields));
+}
+
+static ssize_t shared_readlink(struct dn_layer *self, struct dn_node *node, char *target,
+			       size_t size)
+{
+	return PASS(self, readlink, node, target, size);
+}
+
+static int shared_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit,
+		       void *context)
+{
+	return PASS(self, list, dir, visit, context);
+}
+
+static int shared_make(struct dn_layer *self, struct dn_node *dir, const char *name,
+		       const struct dn_new_file *file, struct dn_node **node, struct dn_attr *attr)
+{
+	return PASS(self, make, dir, name, file, node, attr);
+}
+
+static int shared_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir,
+		       const char *name)
+{
+	return PASS(self, link, node, dir, name);
+}
+
+static int shared_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return PASS(self, unlink, dir, name);
+}
+
+static int shared_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return PASS(self, rmdir, dir, name);
+}
+
+static int shared_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
+			 struct dn_node *to_dir, const char *to, unsigned flags)
+{
+	return PASS(self, rename, from_dir, from, to_dir, to, flags);
+}
+
+static ssize_t shared_read(struct dn_layer *self, struct dn_node *node, void *buffer, size_t size,
+			   uint64_t offset, struct dn_audience audience)
+{
+	return PASS(self, read, node, buffer, size, offset, audience);
+}
+
+static ssize_t shared_write(struct dn_layer *self, struct dn_node *node, const void *buffer,
+			    size_t size, uint64_t offset, struct dn_audience audience)
+{
+	return committed(self, PASS(self, write, node, buffer, size, offset, audience));
+}
+
+static int shared_fallocate(struct dn_layer *self, struct dn_node *node, int mode, uint64_t offset,
+			    uint64_t size)
+{
+	return (int)committed(self, PASS(self, fallocate, node, mode, offset, size));
+}
+
+static int64_t shared_seek(struct dn_layer *self, struct dn_node *node, uint64_t offset, int whence)
+{
+	return PASS(self, seek, node, offset, whence);
+}
+
+static ssize_t shared_getxattr(struct dn_layer *self, struct dn_node *node, const char *name,
+			       void *value, size_t size)
+{
+	return PASS(self, getxattr, node, name, value, size);
+}
+
+static ssize_t shared_listxattr(struct dn_layer *self, struct dn_node *node, char *names,
+				size_t size)
+{
+	return PASS(self, listxattr, node, names, size);
+}
+
+static int shared_setxattr(struct dn_layer *self, struct dn_node *node, const char *name,
+			   const void *value, size_t size, int flags)
+{
+	return PASS(self, setxattr, node, name, value, size, flags);
+}
+
+static int shared_removexattr(struct dn_layer *self, struct dn_node *node, const char *name)
+{
+	return PASS(self, removexattr, node, name);
+}
+
+static int shared_fsync(struct dn_layer *self, struct dn_node *node)
+{
+	return PASS(self, fsync, node);
+}
+
+const struct dn_layer_ops cache_shared_ops = {
+	.destroy = cache_branch_destroy,
+	.statfs = cache_branch_statfs,
+	.root = shared_root,
+	.lookup = shared_lookup,
+	.get = shared_get,
+	.put = shared_put,
+	.idle = shared_idle,
+	.getattr = shared_getattr,
+	.setattr = shared_setattr,
+	.readlink = shared_readlink,
+	.list = shared_list,
+	.make = shared_make,
+	.link = shared_link,
+	.unlink = shared_unlink,
+	.rmdir = shared_rmdir,
+	.rename = shared_rename,
+	.read = shared_read,
+	.write = shared_write,
+	.fallocate = shared_fallocate,
+	.seek = shared_seek,
+	.locate = shared_locate,
+	.getxattr = shared_getxattr,
+	.listxattr = shared_listxattr,
+	.setxattr = shared_setxattr,
+	.removexattr = shared_removexattr,
+	.fsync = shared_fsync,
+};

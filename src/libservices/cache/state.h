@@ -1,0 +1,270 @@
+/* What the parts of the cache share.
+ *
+ * Locks, in order: a node's (two directories by address), then either the cache's or the pool's.
+ * None is held across a call to the backend or a wait for write-back. To keep others out for that
+ * long there are claims: on a name, on pages being fetched, on sending a file, on a whole file.
+ */
+#pragma once
+
+#include <errno.h>
+
+#include "libservices/cache/bounce.h"
+#include "libservices/cache/cache.h"
+#include "libservices/cache/crew.h"
+#include "libservices/cache/ledger.h"
+#include "libservices/cache/pool.h"
+
+struct branch {
+	struct dn_layer layer;
+	struct dn_cache *cache;
+	enum dn_consistency mode;
+	struct dn_node *lower_root; /* of a shared branch */
+	struct node *root;	    /* of any other */
+	struct branch *next;	    /* this and openers are guarded by the cache's branches_lock */
+	unsigned openers;
+	/* Failures to write back, guarded by the cache's lock. */
+	int error;
+	size_t failed_nodes; /* whose failure nobody has been told of */
+	uint64_t reports;    /* each covers every node */
+	char path[];
+};
+
+struct node_list {
+	struct node *head;
+	size_t count;
+};
+
+struct node {
+	struct file file;	/* its lock is the node's */
+	pthread_cond_t changed; /* a claim has ended */
+	struct dn_cache *cache;
+	struct dn_node *lower;
+	uint64_t ino;
+	uint32_t type;
+	_Atomic bool had_data, was_changed;
+	_Atomic size_t references; /* leaves and reaches 0 under the cache's lock */
+
+	/* Guarded by the node's lock. */
+	struct dn_attr attr;
+	uint64_t lower_size; /* the backend has no bytes beyond this */
+	struct fill *fills;
+	struct directory *directory;
+	struct xattrs *xattrs;
+	uint64_t xattrs_version;
+	char *target;
+	uint64_t sendings;
+	uint64_t attr_sent_in; /* the last sending to take attributes */
+	uint32_t unsent_fields;
+	bool sending;
+	bool exclusive; /* see cache_node_exclude() */
+
+	/* Changed under both locks. */
+	struct record *record; /* NULL if the node is clean */
+	bool deleted;
+
+	/* Guarded by the cache's lock. */
+	struct dn_link link;
+	struct branch *branch;	/* NULL for a recovered file that no branch has met */
+	struct node_list *list; /* a dirty node is on one, and so is one without references */
+	struct node *prev, *next;
+	uint64_t due_ns; /* when to write it back */
+	int error;
+	uint64_t error_reports; /* the branch's reports at the time */
+};
+
+struct dn_cache {
+	struct dn_layer *backend;
+	uint64_t budget_bytes;
+	uint64_t age_ns;
+	uint64_t dirty_limit; /* in pages */
+	struct pool pool;
+	struct bounce_store bounces;
+	struct crew readers, writers;
+	struct dn_region ledger_region;
+	struct ledger *ledger;
+	_Atomic uint64_t last_key, fetched_bytes, flushed_bytes, name_bytes;
+	_Atomic size_t orphans; /* nodes without a branch */
+
+	pthread_mutex_t branches_lock; /* comes before all others */
+	struct branch *branches;
+
+	pthread_mutex_t lock;
+	struct dn_table nodes; /* by inode number; without the deleted */
+	struct node_list idle_bare, idle_with_data, dirty, dirty_deleted;
+	_Atomic uint64_t departures;   /* of nodes that had changed */
+	uint64_t departed_at[256];     /* by inode number: departures, as of the last such */
+	struct directory *directories; /* that hold names, the next to lose them first */
+	struct record *free_records;
+	uint32_t records_touched;
+
+	/* Write-back, also under lock. */
+	pthread_t flusher;
+	pthread_cond_t flusher_work, progress;
+	bool flusher_started, flusher_timed, stopping;
+	bool room_wanted;
+	uint64_t rounds_begun, rounds_ended;
+	bool failing;	     /* and the log says so */
+	int round_error;     /* of the last round, if it cleaned nothing */
+	uint64_t retry_ns;   /* after such a round, when to try again unasked */
+	unsigned purges;     /* waiting for the next to be 0 */
+	size_t nodes_in_use; /* by write-back, or on their way out */
+};
+
+static inline struct branch *branch_of(struct dn_layer *layer)
+{
+	return DN_CONTAINER(layer, struct branch, layer);
+}
+
+static inline struct node *node_of(struct dn_node *node)
+{
+	return (struct node *)node;
+}
+
+static inline void node_lock(struct node *node)
+{
+	pthread_mutex_lock(&node->file.lock);
+}
+
+static inline void node_unlock(struct node *node)
+{
+	pthread_mutex_unlock(&node->file.lock);
+}
+
+static inline void node_wait(struct node *node)
+{
+	pthread_cond_wait(&node->changed, &node->file.lock);
+}
+
+/* Calls the backend on a node's behalf. */
+#define LOWER(node, operation, ...)                                                                \
+	DN_CALL((node)->cache->backend, operation, (node)->lower, ##__VA_ARGS__)
+
+/* nodes.c */
+
+/* Take this before asking the backend for a node, to pass to cache_node_obtain(). */
+uint64_t cache_nodes_stamp(struct dn_cache *cache);
+/* Trades the reference to lower, even on failure, for one to its node. branch may be NULL. */
+int cache_node_obtain(struct dn_cache *cache, struct branch *branch, struct dn_node *lower,
+		      struct dn_attr *attr, uint64_t stamp, struct node **node);
+/* Returns a reference, or NULL. */
+struct node *cache_node_find(struct dn_cache *cache, const struct branch *branch, uint64_t ino);
+void cache_node_put(struct node *node);
+/* With the cache's lock. */
+void cache_node_get_locked(struct node *node);
+void cache_node_enlist(struct node *node, struct node_list *list);
+/* With the node's lock: its last name has gone. */
+void cache_node_delete(struct node *node);
+/* With the node's lock: waits for fetches and sendings, and holds off those and writes. */
+void cache_node_exclude(struct node *node);
+void cache_node_admit(struct node *node);
+/* Frees the nodes of a branch, or the orphans. Returns how many were dirty. */
+size_t cache_nodes_purge(struct dn_cache *cache, const struct branch *branch);
+
+/* ledger.c, with the node's lock */
+
+int cache_ledger_create(struct dn_cache *cache, uint64_t epoch);
+/* Gives the node a record, which it keeps while the lock is held or the node is excluded. If it
+ * had none, this lets go of the lock meanwhile. */
+int cache_record_open(struct node *node);
+/* The node's attributes have changed, and the backend must be given these fields. */
+void cache_record_update(struct node *node, uint32_t fields);
+/* With the cache's lock too. */
+void cache_record_close(struct node *node);
+
+/* fetch.c, with the node's lock, which these let go of at times */
+
+/* Waits for one fetch of any page from first up to end. Returns false if there is none. */
+bool cache_fetch_await(struct node *node, uint64_t first, uint64_t end);
+void cache_fetch_stop(struct node *node);
+/* Fetches page first, which is absent, the rest up to end, and what seems likely to follow. Gives
+ * -EAGAIN if there was no room. */
+int cache_fetch_demand(struct node *node, uint64_t first, uint64_t end, uint64_t domain);
+/* A stream has come to the DN_ENTRY_ASK that lies before page end. */
+void cache_fetch_ahead(struct node *node, uint64_t end, uint64_t domain);
+/* Fetches one absent page into the next of the frames. */
+int cache_fetch_page(struct node *node, uint64_t page, struct frames *frames);
+/* Reads from the backend, past the cache; what it lacks is zeros. */
+int cache_fetch_bytes(struct node *node, char *buffer, size_t size, uint64_t offset);
+
+/* read.c and write.c */
+
+ssize_t cache_read(struct node *node, char *buffer, size_t size, uint64_t offset, uint64_t domain);
+ssize_t cache_write(struct node *node, const char *buffer, size_t size, uint64_t offset,
+		    uint64_t domain);
+
+/* attrs.c */
+
+void cache_getattr(struct node *node, struct dn_attr *attr);
+int cache_setattr(struct node *node, const struct dn_attr *attr, uint32_t fields);
+int cache_fallocate(struct node *node, int mode, uint64_t offset, uint64_t size);
+int64_t cache_seek(struct node *node, uint64_t offset, int whence);
+ssize_t cache_readlink(struct node *node, char *target, size_t size);
+/* With the node's lock: the backend has made a change of its own to the file. */
+void cache_ctime_move(struct node *node);
+/* Lets the backend refuse, now, a size that it might not accept later. */
+int cache_size_vet(struct node *node, uint64_t size);
+
+/* xattrs.c */
+
+ssize_t cache_getxattr(struct node *node, const char *name, void *value, size_t size);
+ssize_t cache_listxattr(struct node *node, char *names, size_t size);
+int cache_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags);
+int cache_removexattr(struct node *node, const char *name);
+/* A new file has none, unless its directory had a default ACL. */
+uint64_t cache_xattrs_before_make(struct node *dir);
+void cache_xattrs_after_make(struct node *node, struct node *dir, uint64_t before);
+/* With the node's lock: the backend has been given these fields, or data (DN_SET_SIZE). */
+void cache_xattrs_sent(struct node *node, uint32_t fields);
+void cache_xattrs_forget(struct node *node);
+
+/* flush.c */
+
+struct sending {
+	struct node *node;
+	uint64_t number; /* 0 if the node turned out to be clean */
+	size_t blocks_max;
+	bool even_deleted;
+	int status;
+};
+
+/* Gives the backend what it has not seen of a node. */
+void cache_flush_send(struct sending *sending);
+/* Takes the result of the commit that followed. Returns whether anything became clean. */
+bool cache_flush_settle(struct sending *sending, int committed);
+/* With the node's lock, which it lets go of, and its claim to send: the attributes alone. */
+int cache_flush_attrs(struct node *node, uint32_t fields);
+/* Sends, commits and settles. With durable it is an fsync, and reports earlier failures. */
+int cache_flush_node(struct node *node, bool durable);
+/* With the cache's lock: the node's failure to write back, if nobody has been told of it. */
+int cache_error_take(struct node *node);
+
+/* writeback.c */
+
+int cache_writeback_start(struct dn_cache *cache);
+void cache_writeback_stop(struct dn_cache *cache);
+/* Counts pages as dirty, unless that would pass the limit. */
+bool cache_writeback_charge(struct dn_cache *cache, uint64_t pages);
+/* Waits until write-back may have made room, or gives the reason why it cannot. */
+int cache_writeback_await(struct dn_cache *cache);
+/* Asks for room, without waiting. */
+void cache_writeback_hurry(struct dn_cache *cache);
+/* With the cache's lock: a node has become dirty. */
+void cache_writeback_schedule(struct node *node);
+/* Like cache_flush_node(), for a branch, or for the orphans. */
+int cache_writeback_branch(struct dn_cache *cache, struct branch *branch, bool durable);
+
+/* recover.c */
+
+/* Takes over from the service that wrote old. */
+int cache_recover(struct dn_cache *cache, const struct ledger *old, struct dn_error *error);
+/* If lower is an orphan's file, writes that back and updates attr. */
+int cache_orphan_flush(struct dn_cache *cache, struct dn_node *lower, struct dn_attr *attr);
+
+/* cached.c and shared.c */
+
+extern const struct dn_layer_ops cache_cached_ops, cache_shared_ops;
+
+/* cache.c */
+
+void cache_branch_destroy(struct dn_layer *self);
+int cache_branch_statfs(struct dn_layer *self, struct statvfs *usage);
