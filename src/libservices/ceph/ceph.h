@@ -14,10 +14,14 @@ struct dn_ceph_config {
 	/* Random and private to the pool. A session that a dead process left under this name is
 	 * evicted, so that we need not wait for it to time out. */
 	const char *session;
-	bool create;	    /* make path if it is missing and the key allows */
-	unsigned timeout_s; /* give up connecting after this long; 0 waits for ever */
+	bool create;		   /* make path if it is missing and the key allows */
+	unsigned timeout_s;	   /* give up connecting after this long; 0 waits for ever */
+	unsigned idle_handles_max; /* 0 for the default, 1024 */
 };
 
-/* libcephfs's threads take the calling thread's cores. */
+/* libcephfs's threads take the calling thread's cores.
+ *
+ * libcephfs cannot be interrupted, so after -ETIMEDOUT the attempt lingers in a thread. It may yet
+ * evict a session of that name: report the failure and exit, rather than try again. */
 int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		   struct dn_error *error);

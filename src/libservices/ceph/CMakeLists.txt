@@ -1,0 +1,2 @@
+add_library(dn_ceph STATIC attrs.c ceph.c connect.c data.c names.c nodes.c settings.c)
+target_link_libraries(dn_ceph PUBLIC dn_layer ${CEPHFS_LIBRARY})

@@ -1,0 +1,120 @@
+/* The ceph libservice's life, and its table of operations. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "libservices/ceph/internal.h"
+
+enum {
+	IDLE_HANDLES_MAX = 1024
+};
+
+static void cfs_destroy(struct dn_layer *self)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+
+	if (cfs->root)
+		cfs_put(self, (struct dn_node *)cfs->root);
+	ceph_shutdown(cfs->mount);
+	if (cfs->self)
+		ceph_userperm_destroy(cfs->self);
+	pthread_mutex_destroy(&cfs->lock);
+	free(cfs);
+}
+
+static int cfs_root(struct dn_layer *self, struct dn_node **node, struct dn_attr *attr)
+{
+	struct dn_node *root = (struct dn_node *)cfs_of(self)->root;
+	int status = cfs_getattr(self, root, attr);
+
+	if (status)
+		return status;
+	cfs_get(self, root);
+	*node = root;
+	return 0;
+}
+
+static int cfs_statfs(struct dn_layer *self, struct statvfs *usage)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+
+	return cfs_result(ceph_ll_statfs(cfs->mount, cfs->root->inode, usage));
+}
+
+static const struct dn_layer_ops cfs_ops = {
+	.destroy = cfs_destroy,
+	.root = cfs_root,
+	.lookup = cfs_lookup,
+	.get = cfs_get,
+	.put = cfs_put,
+	.idle = cfs_idle,
+	.getattr = cfs_getattr,
+	.setattr = cfs_setattr,
+	.readlink = cfs_readlink,
+	.list = cfs_list,
+	.make = cfs_make,
+	.link = cfs_link,
+	.unlink = cfs_unlink,
+	.rmdir = cfs_rmdir,
+	.rename = cfs_rename,
+	.read = cfs_read,
+	.write = cfs_write,
+	.fallocate = cfs_fallocate,
+	.seek = cfs_seek,
+	.getxattr = cfs_getxattr,
+	.listxattr = cfs_listxattr,
+	.setxattr = cfs_setxattr,
+	.removexattr = cfs_removexattr,
+	.fsync = cfs_fsync,
+	.statfs = cfs_statfs,
+	.commit = cfs_commit,
+	.token_make = cfs_token_make,
+	.token_find = cfs_token_find,
+};
+
+static int root_enter(struct cfs_layer *cfs)
+{
+	struct dn_node *root = NULL;
+	struct dn_attr attr;
+	Inode *inode;
+
+	cfs->self = ceph_userperm_new(geteuid(), getegid(), 0, NULL);
+
+	int status = cfs->self ? ceph_ll_lookup_root(cfs->mount, &inode) : -ENOMEM;
+
+	if (!status)
+		status = cfs_node_examine(cfs, inode, &root, &attr);
+	if (status)
+		return status;
+	cfs->root = cfs_node_of(root);
+	cfs->layer.read_only = cfs_is_frozen(root);
+	return 0;
+}
+
+int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
+		   struct dn_error *error)
+{
+	struct cfs_layer *cfs = calloc(1, sizeof(*cfs));
+
+	if (!cfs)
+		return dn_fail(error, -ENOMEM, "no memory for a Ceph client");
+
+	int status = cfs_connect(config, &cfs->mount, error);
+
+	if (status) {
+		free(cfs);
+		return status;
+	}
+	cfs->layer.ops = &cfs_ops;
+	cfs->idle_max = config->idle_handles_max ? config->idle_handles_max : IDLE_HANDLES_MAX;
+	pthread_mutex_init(&cfs->lock, NULL);
+	status = root_enter(cfs);
+	if (status) {
+		cfs_destroy(&cfs->layer);
+		return dn_fail(
+			error, status,
+			"cannot examine the backend's root in CephFS: %s; check 'ceph status'",
+			strerror(-status));
+	}
+	*layer = &cfs->layer;
+	return 0;
+}

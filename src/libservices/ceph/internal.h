@@ -1,0 +1,146 @@
+/* What the files of the ceph libservice share. Its prefix is cfs, as libcephfs has taken ceph.
+ *
+ * The layer remembers nothing about a file: libcephfs answers locally while it holds the caps, and
+ * asks the metadata server otherwise. Lock order: cfs_node.entries, cfs_layer.lock. The latter is
+ * never held across a call to libcephfs.
+ */
+#pragma once
+
+#include <cephfs/libcephfs.h>
+
+#include "common/cleanup.h"
+#include "common/table.h"
+#include "common/util.h"
+#include "libservices/ceph/ceph.h"
+
+#define CFS_SNAPDIR ".snap"
+#define CFS_WANTED (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME)
+
+/* A token is one of these. */
+struct cfs_identity {
+	uint64_t ino;
+	uint64_t snapshot; /* CEPH_NOSNAP for a live file */
+	struct timespec born;
+};
+
+struct cfs_handle {
+	/* Guarded by cfs_layer.lock. */
+	Fh *fh; /* or NULL */
+	unsigned users;
+	struct cfs_handle *prev, *next; /* in cfs_layer.idle, while open and unused */
+};
+
+struct cfs_node {
+	struct dn_link link; /* guarded by cfs_layer.lock */
+	size_t refs;	     /* guarded by cfs_layer.lock */
+	struct cfs_identity id;
+	Inode *inode; /* we hold exactly one of libcephfs's references */
+	bool is_dir;
+	union {
+		pthread_rwlock_t entries; /* of a directory: see names.c */
+		struct {
+			struct cfs_handle reader, writer;
+		};
+	};
+};
+
+struct cfs_layer {
+	struct dn_layer layer;
+	struct ceph_mount_info *mount;
+	UserPerm *self; /* for every call but those that make a file */
+	struct cfs_node *root;
+	unsigned idle_max;
+
+	pthread_mutex_t lock;
+	struct dn_table nodes;
+	struct cfs_handle *idle; /* the least recently used first */
+	unsigned idle_count;
+};
+
+static inline struct cfs_layer *cfs_of(struct dn_layer *layer)
+{
+	return DN_CONTAINER(layer, struct cfs_layer, layer);
+}
+
+static inline struct cfs_node *cfs_node_of(struct dn_node *node)
+{
+	return (struct cfs_node *)node;
+}
+
+/* Some changes to a snapshot abort the process, and a mkdir in .snap takes one. */
+static inline bool cfs_is_frozen(struct dn_node *node)
+{
+	return cfs_node_of(node)->id.snapshot != CEPH_NOSNAP;
+}
+
+/* A client that has been evicted gets ESHUTDOWN, which means nothing to a program. */
+static inline int cfs_result(int result)
+{
+	return result == -ESHUTDOWN ? -EIO : result;
+}
+
+/* settings.c */
+
+/* Makes a client that is ready for ceph_init(). It touches no network. */
+int cfs_client_prepare(const struct dn_ceph_config *config, struct ceph_mount_info **mount,
+		       struct dn_error *error);
+
+/* connect.c */
+
+int cfs_connect(const struct dn_ceph_config *config, struct ceph_mount_info **mount,
+		struct dn_error *error);
+
+/* nodes.c */
+
+uint64_t cfs_ino(const struct ceph_statx *info);
+void cfs_attr_convert(const struct ceph_statx *info, struct dn_attr *attr);
+/* Takes over the caller's reference to inode, even if it fails. */
+int cfs_node_enter(struct cfs_layer *cfs, Inode *inode, const struct ceph_statx *info,
+		   struct dn_node **node, struct dn_attr *attr);
+/* The same, for an inode that came without attributes. */
+int cfs_node_examine(struct cfs_layer *cfs, Inode *inode, struct dn_node **node,
+		     struct dn_attr *attr);
+void cfs_get(struct dn_layer *self, struct dn_node *node);
+void cfs_put(struct dn_layer *self, struct dn_node *node);
+int cfs_token_make(struct dn_layer *self, struct dn_node *node, struct dn_token *token);
+int cfs_token_find(struct dn_layer *self, const struct dn_token *token, struct dn_node **node,
+		   struct dn_attr *attr);
+
+/* names.c */
+
+int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, struct dn_node **node,
+	       struct dn_attr *attr);
+int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit, void *context);
+int cfs_make(struct dn_layer *self, struct dn_node *dir, const char *name,
+	     const struct dn_new_file *wanted, struct dn_node **node, struct dn_attr *attr);
+int cfs_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, const char *name);
+int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name);
+int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name);
+int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
+	       struct dn_node *to_dir, const char *to, unsigned flags);
+
+/* attrs.c */
+
+int cfs_getattr(struct dn_layer *self, struct dn_node *node, struct dn_attr *attr);
+int cfs_setattr(struct dn_layer *self, struct dn_node *node, const struct dn_attr *attr,
+		uint32_t fields);
+ssize_t cfs_readlink(struct dn_layer *self, struct dn_node *node, char *target, size_t size);
+ssize_t cfs_getxattr(struct dn_layer *self, struct dn_node *node, const char *name, void *value,
+		     size_t size);
+ssize_t cfs_listxattr(struct dn_layer *self, struct dn_node *node, char *names, size_t size);
+int cfs_setxattr(struct dn_layer *self, struct dn_node *node, const char *name, const void *value,
+		 size_t size, int flags);
+int cfs_removexattr(struct dn_layer *self, struct dn_node *node, const char *name);
+
+/* data.c */
+
+void cfs_idle(struct dn_layer *self, struct dn_node *node);
+ssize_t cfs_read(struct dn_layer *self, struct dn_node *node, void *buffer, size_t size,
+		 uint64_t offset, struct dn_audience audience);
+ssize_t cfs_write(struct dn_layer *self, struct dn_node *node, const void *buffer, size_t size,
+		  uint64_t offset, struct dn_audience audience);
+int cfs_fallocate(struct dn_layer *self, struct dn_node *node, int mode, uint64_t offset,
+		  uint64_t size);
+int64_t cfs_seek(struct dn_layer *self, struct dn_node *node, uint64_t offset, int whence);
+int cfs_fsync(struct dn_layer *self, struct dn_node *node);
+int cfs_commit(struct dn_layer *self);

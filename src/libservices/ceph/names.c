@@ -1,0 +1,219 @@
+/* Directories and their entries. Each change is one request to the metadata server.
+ *
+ * CephFS has no RENAME_NOREPLACE. Whatever adds an entry shares its directory's lock, and such a
+ * rename owns it while it looks and then moves. That shuts out this layer's other callers, but
+ * not other clients.
+ */
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "libservices/ceph/internal.h"
+
+static Inode *inode_of(struct dn_node *node)
+{
+	return cfs_node_of(node)->inode;
+}
+
+/* libcephfs would follow these out of the layer's root. */
+static bool is_path(const char *name)
+{
+	return strchr(name, '/') || !strcmp(name, "..");
+}
+
+/* Whether an entry may be changed. Every live directory has an unlisted .snap. */
+static int entry_check(struct dn_node *dir, const char *name, int if_snapdir)
+{
+	if (cfs_is_frozen(dir))
+		return -EROFS;
+	if (!cfs_node_of(dir)->is_dir)
+		return -ENOTDIR;
+	if (is_path(name))
+		return -EINVAL;
+	return strcmp(name, CFS_SNAPDIR) ? 0 : if_snapdir;
+}
+
+int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, struct dn_node **node,
+	       struct dn_attr *attr)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+	struct ceph_statx info;
+	Inode *inode;
+
+	if (is_path(name))
+		return -EINVAL;
+
+	int status = ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, CFS_WANTED, 0,
+				    cfs->self);
+
+	return status ? cfs_result(status) : cfs_node_enter(cfs, inode, &info, node, attr);
+}
+
+int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit, void *context)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+	struct ceph_dir_result *stream;
+	int status = ceph_ll_opendir(cfs->mount, inode_of(dir), &stream, cfs->self);
+
+	if (status)
+		return cfs_result(status);
+	while (!status) {
+		struct ceph_statx info;
+		struct dirent entry;
+		/* A file's number and type never change, so nobody need give up caps for them. */
+		int found = ceph_readdirplus_r(cfs->mount, stream, &entry, &info, CEPH_STATX_INO,
+					       AT_STATX_DONT_SYNC, NULL);
+
+		if (found <= 0) {
+			status = cfs_result(found);
+			break;
+		}
+		if (strcmp(entry.d_name, ".") && strcmp(entry.d_name, ".."))
+			status = visit(context, entry.d_name, cfs_ino(&info), DTTOIF(entry.d_type));
+	}
+	ceph_ll_releasedir(cfs->mount, stream);
+	return status;
+}
+
+/* Regular files too are made by mknod. ceph_ll_create() would look the name up first, and mknod's
+ * reply brings the same caps, so that opening the file later needs no request. */
+static int entry_create(struct cfs_layer *cfs, Inode *dir, const char *name,
+			const struct dn_new_file *wanted, Inode **inode, struct ceph_statx *info)
+{
+	UserPerm *owner = ceph_userperm_new(wanted->uid, wanted->gid, 0, NULL);
+	int status;
+
+	if (!owner)
+		return -ENOMEM;
+	if (S_ISDIR(wanted->mode))
+		status = ceph_ll_mkdir(cfs->mount, dir, name, wanted->mode, inode, info, CFS_WANTED,
+				       0, owner);
+	else if (S_ISLNK(wanted->mode))
+		status = ceph_ll_symlink(cfs->mount, dir, name, wanted->target, inode, info,
+					 CFS_WANTED, 0, owner);
+	else
+		status = ceph_ll_mknod(cfs->mount, dir, name, wanted->mode, wanted->rdev, inode,
+				       info, CFS_WANTED, 0, owner);
+	ceph_userperm_destroy(owner);
+	return cfs_result(status);
+}
+
+/* Undoes what a set-group-id parent did to a new file. */
+static int entry_settle(struct dn_layer *self, struct dn_node *node,
+			const struct dn_new_file *wanted, struct dn_attr *attr)
+{
+	struct dn_attr exact = {.mode = (attr->mode & ~S_ISGID) | (wanted->mode & S_ISGID),
+				.gid = wanted->gid};
+
+	if (attr->gid == exact.gid && attr->mode == exact.mode)
+		return 0;
+
+	int status = cfs_setattr(self, node, &exact,
+				 DN_SET_GID | (S_ISLNK(attr->mode) ? 0 : DN_SET_MODE));
+
+	if (!status)
+		status = cfs_fsync(self, node);
+	return status ? status : cfs_getattr(self, node, attr);
+}
+
+int cfs_make(struct dn_layer *self, struct dn_node *dir, const char *name,
+	     const struct dn_new_file *wanted, struct dn_node **node, struct dn_attr *attr)
+{
+	struct ceph_statx info;
+	Inode *inode;
+	int status = entry_check(dir, name, -EEXIST);
+
+	if (status)
+		return status;
+	pthread_rwlock_rdlock(&cfs_node_of(dir)->entries);
+	status = entry_create(cfs_of(self), inode_of(dir), name, wanted, &inode, &info);
+	pthread_rwlock_unlock(&cfs_node_of(dir)->entries);
+	if (!status)
+		status = cfs_node_enter(cfs_of(self), inode, &info, node, attr);
+	if (status)
+		return status;
+	status = entry_settle(self, *node, wanted, attr);
+	if (status) {
+		cfs_put(self, *node);
+		(S_ISDIR(wanted->mode) ? cfs_rmdir : cfs_unlink)(self, dir, name);
+	}
+	return status;
+}
+
+int cfs_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, const char *name)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+	int status = cfs_is_frozen(node) ? -EROFS : entry_check(dir, name, -EEXIST);
+
+	if (status)
+		return status;
+	pthread_rwlock_rdlock(&cfs_node_of(dir)->entries);
+	status = ceph_ll_link(cfs->mount, inode_of(node), inode_of(dir), name, cfs->self);
+	pthread_rwlock_unlock(&cfs_node_of(dir)->entries);
+	return cfs_result(status);
+}
+
+int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+	int status = entry_check(dir, name, -EROFS);
+
+	return cfs_result(status ?: ceph_ll_unlink(cfs->mount, inode_of(dir), name, cfs->self));
+}
+
+int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	struct cfs_layer *cfs = cfs_of(self);
+	int status = entry_check(dir, name, -EROFS);
+
+	return cfs_result(status ?: ceph_ll_rmdir(cfs->mount, inode_of(dir), name, cfs->self));
+}
+
+/* Returns 1, 0 or -errno. */
+static int entry_find(struct cfs_layer *cfs, struct dn_node *dir, const char *name, uint64_t *ino)
+{
+	struct ceph_statx info;
+	Inode *inode;
+	int status = ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, CEPH_STATX_INO,
+				    0, cfs->self);
+
+	if (status)
+		return status == -ENOENT ? 0 : status;
+	ceph_ll_put(cfs->mount, inode);
+	*ino = info.stx_ino;
+	return 1;
+}
+
+static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const char *from,
+			 struct dn_node *to_dir, const char *to, bool replace)
+{
+	uint64_t source = 0, target = 0;
+	int found = entry_find(cfs, from_dir, from, &source);
+
+	if (found <= 0)
+		return found ? found : -ENOENT;
+	found = replace ? 0 : entry_find(cfs, to_dir, to, &target);
+	if (found)
+		return found < 0 ? found : -EEXIST;
+	return ceph_ll_rename(cfs->mount, inode_of(from_dir), from, inode_of(to_dir), to,
+			      cfs->self);
+}
+
+int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
+	       struct dn_node *to_dir, const char *to, unsigned flags)
+{
+	pthread_rwlock_t *entries = &cfs_node_of(to_dir)->entries;
+	int status = entry_check(from_dir, from, -EROFS) ?: entry_check(to_dir, to, -EROFS);
+
+	if (status)
+		return status;
+	if (flags & ~RENAME_NOREPLACE)
+		return -EINVAL;
+	if (flags)
+		pthread_rwlock_wrlock(entries);
+	else
+		pthread_rwlock_rdlock(entries);
+	status = rename_locked(cfs_of(self), from_dir, from, to_dir, to, !flags);
+	pthread_rwlock_unlock(entries);
+	return cfs_result(status);
+}
