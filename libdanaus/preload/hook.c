@@ -11,21 +11,14 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "common/util.h"
 #include "preload/hook_entry.h"
+#include "preload/hook_loader.h"
 #include "preload/hook_object.h"
 #include "preload/hook_plan.h"
 #include "preload/hook_process.h"
 #include "ring/sys.h"
 
 #ifdef __x86_64__
-
-enum {
-	PAGE_BYTES = 4096,
-	/* A jump reaches 2 GiB; the rest is margin for the sizes of the library and of ourselves.
-	 */
-	REACH_BYTES = 0x70000000,
-};
 
 struct library {
 	struct dn_object object;
@@ -50,10 +43,7 @@ static int open_library(struct library *library)
 	}
 	if (!library->code)
 		return -ENOEXEC;
-
-	intptr_t distance = (intptr_t)(object->base - (uintptr_t)dn_hook_slots);
-
-	return distance < -REACH_BYTES || distance > REACH_BYTES ? -ERANGE : 0;
+	return dn_is_within_reach(object->base) ? 0 : -ERANGE;
 }
 
 /* The library's variables stay out of the image: they are the program's business. */
@@ -151,17 +141,11 @@ static void for_wanted_sites(const struct library *library,
 			act(library, &library->plan->sites[i], slot++);
 }
 
-static int protect(uintptr_t start, size_t size, int protection)
-{
-	return (int)dn_sys(SYS_mprotect, start - start % PAGE_BYTES, size + start % PAGE_BYTES,
-			   protection);
-}
-
 static int patch_code(const struct library *library)
 {
 	uintptr_t start = library->object.base + library->code->p_vaddr;
 	size_t size = library->code->p_filesz;
-	int status = protect(start, size, PROT_READ | PROT_WRITE | PROT_EXEC);
+	int status = dn_protect(start, size, PROT_READ | PROT_WRITE | PROT_EXEC);
 	uint64_t all = ~(uint64_t)0;
 	uint64_t blocked = 0;
 
@@ -170,7 +154,8 @@ static int patch_code(const struct library *library)
 	/* An earlier constructor may have installed a handler, which could meet half a patch. */
 	dn_sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &blocked, sizeof(all));
 	for_wanted_sites(library, patch_window);
-	protect(start, size, PROT_READ | PROT_EXEC);
+	dn_protect(start, size, PROT_READ | PROT_EXEC);
+	dn_loader_watch();
 	dn_sys(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, sizeof(blocked));
 	return 0;
 }
@@ -183,12 +168,12 @@ static int apply(const struct library *library)
 		return count;
 
 	size_t size = count * sizeof(struct dn_slot);
-	int status = protect((uintptr_t)dn_hook_slots, size, PROT_READ | PROT_WRITE);
+	int status = dn_protect((uintptr_t)dn_hook_slots, size, PROT_READ | PROT_WRITE);
 
 	if (status < 0)
 		return status;
 	for_wanted_sites(library, fill_slot);
-	status = protect((uintptr_t)dn_hook_slots, size, PROT_READ | PROT_EXEC);
+	status = dn_protect((uintptr_t)dn_hook_slots, size, PROT_READ | PROT_EXEC);
 	return status < 0 ? status : patch_code(library);
 }
 

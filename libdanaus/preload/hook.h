@@ -44,7 +44,9 @@ int dn_hook_install(int socket);
  * yes is final. */
 bool dn_hook_foreign_syscalls(int socket);
 
-/* Whether dn_hook_foreign_syscalls() would need its socket. It makes no system call. */
+/* Whether dn_hook_foreign_syscalls() would need its socket. It takes no lock and makes no system
+ * call. When a dlopen makes it true, a getpid is dispatched before the new objects' constructors
+ * run, wanted or not, and its verdict ignored; a loader that cannot be watched omits this. */
 bool dn_hook_objects_changed(void);
 
 /* These two work without dn_hook_install(). */

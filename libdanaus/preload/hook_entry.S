@@ -140,6 +140,30 @@ export dn_hook_gate_code
 	close_frame
 	.cfi_endproc
 
+/* Stands in for the empty function that the loader calls for debuggers' sake. Its callers may know
+ * that it changes no register. */
+export dn_hook_enter_loader
+	.cfi_startproc
+	.irp	register, %rax, %rcx, %r11
+	push	\register
+	.cfi_adjust_cfa_offset 8
+	.endr
+	lea	6f(%rip), %rcx
+	jmp	5f
+6:	.irp	register, %r11, %rcx, %rax
+	pop	\register
+	.cfi_adjust_cfa_offset -8
+	.endr
+	ret
+	.cfi_endproc
+
+	start_frame
+	.cfi_register %rip, %rcx
+5:	open_frame
+	call_with_frame dn_hook_loader_event
+	close_frame
+	.cfi_endproc
+
 /* The slots lie inside our own mapping, so that unwinders find this rule for them:
  *
  *	slot = rip & -DN_SLOT_BYTES

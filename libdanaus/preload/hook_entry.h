@@ -47,12 +47,13 @@ struct dn_gate {
 /* Defined in assembly. */
 extern struct dn_slot dn_hook_slots[DN_SLOTS];
 extern const char dn_hook_gate_code[DN_GATES][DN_GATE_BYTES];
-extern const char dn_hook_enter[], dn_hook_enter_recheck[];
+extern const char dn_hook_enter[], dn_hook_enter_recheck[], dn_hook_enter_loader[];
 
 /* Used from it. */
 extern struct dn_gate dn_hook_gates[DN_GATES];
 void dn_hook_call(struct dn_frame *frame);
 void dn_hook_return(struct dn_frame *frame);
+void dn_hook_loader_event(void);
 
 #pragma GCC visibility pop
 #endif

@@ -9,6 +9,7 @@
 
 #include "common/util.h"
 #include "preload/hook.h"
+#include "preload/hook_loader.h"
 #include "preload/hook_object.h"
 #include "preload/hook_plan.h"
 #include "preload/hook_process.h"
@@ -49,6 +50,7 @@ extern Elf64_Dyn _DYNAMIC[] __attribute__((visibility("hidden")));
 
 /* Each word stands alone, and publishes nothing else, so relaxed access suffices. */
 static _Atomic uint64_t known[KNOWN_MAX];
+static _Atomic uint64_t settled_generation; /* the latest in which nothing was new */
 static atomic_bool found_calls;
 
 /* Never 0. An object that can be unloaded may be followed by another in the very same places. */
@@ -229,10 +231,18 @@ static bool new_objects_make_calls(struct survey *survey)
 
 bool dn_hook_objects_changed(void)
 {
+	uint64_t generation = dn_loader_generation();
 	struct newcomer first;
 
-	return !atomic_load_explicit(&found_calls, memory_order_relaxed) &&
-	       list_new(&first, 1) != 0;
+	if (generation &&
+	    generation == atomic_load_explicit(&settled_generation, memory_order_relaxed))
+		return false;
+	if (atomic_load_explicit(&found_calls, memory_order_relaxed))
+		return false;
+	if (list_new(&first, 1) != 0)
+		return true;
+	atomic_store_explicit(&settled_generation, generation, memory_order_relaxed);
+	return false;
 }
 
 bool dn_hook_foreign_syscalls(int socket)

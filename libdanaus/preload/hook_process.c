@@ -18,6 +18,8 @@ enum {
 	PRCTL_GET_AUXV = 0x41555856, /* Linux 6.4 */
 	AUXV_MAX = 64,
 	PAGE_BYTES = 4096,
+	/* A jump reaches 2 GiB; the rest is margin for the sizes of the two objects. */
+	REACH_BYTES = 0x70000000,
 };
 
 static const void *dynamic_table(const struct link_map *object, Elf64_Sxword tag)
@@ -177,6 +179,19 @@ void dn_scratch_put(void *scratch, size_t size)
 {
 	if (scratch)
 		dn_sys(SYS_munmap, scratch, size);
+}
+
+int dn_protect(uintptr_t start, size_t size, int protection)
+{
+	return (int)dn_sys(SYS_mprotect, start - start % PAGE_BYTES, size + start % PAGE_BYTES,
+			   protection);
+}
+
+bool dn_is_within_reach(uintptr_t address)
+{
+	intptr_t distance = (intptr_t)(address - (uintptr_t)dn_is_within_reach);
+
+	return distance > -REACH_BYTES && distance < REACH_BYTES;
 }
 
 static char **environment(const struct dn_process *process)

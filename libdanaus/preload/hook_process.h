@@ -28,6 +28,12 @@ bool dn_process_is_alone(void);
 void *dn_scratch_get(size_t size);
 void dn_scratch_put(void *scratch, size_t size);
 
+/* mprotect(2), for the pages that hold a range. Returns 0 or -errno. */
+int dn_protect(uintptr_t start, size_t size, int protection);
+
+/* Whether 32-bit jumps can pass between us and an object that lies about this address. */
+bool dn_is_within_reach(uintptr_t address);
+
 /* The kernel and the loader give addresses as integers. */
 static inline void *dn_pointer(uintptr_t address)
 {

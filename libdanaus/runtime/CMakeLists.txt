@@ -22,8 +22,8 @@ target_compile_options(dn_runtime PRIVATE -ffreestanding
   $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
 
 # What preload/hook.h declares. It needs dn_runtime and a dispatcher beside it.
-set(hook_sources hook.c hook_call.c hook_entry.S hook_foreign.c hook_object.c hook_plan.c
-  hook_process.c)
+set(hook_sources hook.c hook_call.c hook_entry.S hook_foreign.c hook_loader.c hook_object.c
+  hook_plan.c hook_process.c)
 list(TRANSFORM hook_sources PREPEND ${PROJECT_SOURCE_DIR}/libdanaus/preload/)
 add_library(dn_hook OBJECT ${hook_sources})
 target_link_libraries(dn_hook PUBLIC dn_freestanding)

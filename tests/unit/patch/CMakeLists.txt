@@ -17,9 +17,16 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
 endif()
 
-find_program(MUSL_GCC musl-gcc REQUIRED)
-find_library(GLIBC_LIBRARY libc.so.6 REQUIRED)
-find_library(AIO_LIBRARY NAMES libaio.so.1 libaio.so.1t64 REQUIRED)
+find_program(MUSL_GCC musl-gcc)
+find_library(GLIBC_LIBRARY libc.so.6)
+find_library(AIO_LIBRARY NAMES libaio.so.1 libaio.so.1t64)
+if(NOT MUSL_GCC OR NOT GLIBC_LIBRARY OR NOT AIO_LIBRARY)
+  # The product builds without these, but its tests must not pass without them.
+  add_test(NAME patch-hook COMMAND sh -c
+    "echo 'install musl-tools, libaio and strace, and run cmake again'; false")
+  set_tests_properties(patch-hook PROPERTIES LABELS unit)
+  return()
+endif()
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
 dn_unit_test(patch-planner SOURCES planner.c LIBRARIES dn_patch)

@@ -106,9 +106,10 @@ static void late_loading(void)
 {
 	CHECK(hook->objects_changed() && !hook->foreign_syscalls() && !hook->objects_changed());
 
+	unsigned notices = hook->calls[SYS_getpid];
 	void *quiet = dlopen(guest_arguments[0], RTLD_NOW);
 
-	CHECK(quiet && hook->objects_changed());
+	CHECK(quiet && hook->objects_changed() && hook->calls[SYS_getpid] > notices);
 	CHECK(!hook->foreign_syscalls() && !hook->objects_changed());
 	CHECK(dlclose(quiet) == 0 && !hook->foreign_syscalls());
 	CHECK(dlopen(guest_arguments[1], RTLD_NOW) && hook->foreign_syscalls());
