@@ -1,0 +1,106 @@
+"""The fixtures of the end-to-end tests, which need root and /dev/fuse.
+
+    /usr/bin/python3 -m pytest tests/e2e [-m "not ceph"] [-k NAME]
+
+$DANAUS_BUILD names the build directory, and $DANAUS_DEV_CEPH a running cluster of scripts/dev-ceph;
+without one, the first test that needs a cluster starts it. A test that takes `backend`, `pool` or
+`union` runs on each backend. Whatever a test leaves mounted or running is destroyed for it.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import BUILD, Backend, Cluster, Pool, Site, Union  # noqa: E402
+from harness.backend import cluster_open  # noqa: E402
+
+TIMEOUT_S = 180
+
+
+def pytest_sessionstart() -> None:
+    if os.geteuid() != 0:
+        pytest.exit("the end-to-end tests mount filesystems: run them as root", 2)
+    if not (BUILD / "bin/danaus").exists():
+        pytest.exit(f"there is no build in {BUILD}: run scripts/test, or set $DANAUS_BUILD", 2)
+    os.umask(0o022)
+    # So that the fixtures clean up when the run is terminated.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if "cluster" in getattr(item, "fixturenames", ()):
+            item.add_marker("ceph")
+
+
+@pytest.fixture
+def site(request: pytest.FixtureRequest) -> Iterator[Site]:
+    """A timer bounds the test and its clean-up. It kills the site's processes and cuts its mounts,
+    since a signal alone cannot reach a test that is waiting for FUSE."""
+    marker = request.node.get_closest_marker("timeout_s")
+    limit_s = marker.args[0] if marker else TIMEOUT_S
+    made, finished, expired = Site(), threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(limit_s):
+            expired.set()
+            print(f"timed out; running: {made.processes()}")
+            made.kill_everything()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield made
+        made.close()
+    finally:
+        finished.set()
+        if made.killed_a_pool and made.cluster:
+            made.cluster.evict(made.name)
+    assert not expired.is_set(), f"the test took more than {limit_s} s"
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    with cluster_open() as opened:
+        yield opened
+
+
+@pytest.fixture
+def dir_backend(site: Site) -> Backend:
+    root = site.mkdir("backend")
+    return Backend("dir", [f"--backend=dir:{root}"], root)
+
+
+@pytest.fixture
+def ceph_backend(site: Site, cluster: Cluster) -> Backend:
+    site.cluster = cluster
+    return cluster.backend(site.name)
+
+
+@pytest.fixture(params=["dir", pytest.param("ceph", marks=pytest.mark.ceph)])
+def backend(request: pytest.FixtureRequest) -> Backend:
+    chosen: Backend = request.getfixturevalue(f"{request.param}_backend")
+    return chosen
+
+
+@pytest.fixture
+def pool(site: Site, backend: Backend) -> Pool:
+    return Pool(site, backend)
+
+
+@pytest.fixture
+def dir_pool(site: Site, dir_backend: Backend) -> Pool:
+    """For what no backend can change."""
+    return Pool(site, dir_backend)
+
+
+@pytest.fixture
+def union(pool: Pool) -> Union:
+    """Its lower layer holds etc/motd. For another, use backend.put() and pool.mount()."""
+    pool.backend.put("lower", {"etc/motd": "hello\n"})
+    return Union(pool, pool.mount(*Union.FLAGS))

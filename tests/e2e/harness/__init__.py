@@ -1,0 +1,20 @@
+"""What the end-to-end tests are written with. conftest.py offers it as fixtures."""
+
+from harness.backend import Backend, Cluster
+from harness.host import BUILD, SOURCE, mounts_under, wait_until
+from harness.pool import Pool, Union
+from harness.site import AS_NOBODY, Program, Site
+
+__all__ = [
+    "AS_NOBODY",
+    "BUILD",
+    "SOURCE",
+    "Backend",
+    "Cluster",
+    "Pool",
+    "Program",
+    "Site",
+    "Union",
+    "mounts_under",
+    "wait_until",
+]

@@ -1,0 +1,94 @@
+"""The storage under a pool: a local directory, or a directory of a real Ceph cluster."""
+
+import contextlib
+import dataclasses
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from harness.host import SOURCE, cut_mounts_under, mounts_under, wait_until
+
+
+@dataclasses.dataclass
+class Backend:
+    kind: str
+    # What `pool create` needs. On Ceph, the key is one that may use /tenant alone.
+    flags: list[str]
+    # The same directory without Danaus. On Ceph, it is seen through ceph-fuse.
+    root: Path
+
+    def put(self, directory: str, files: Mapping[str, str | bytes]) -> Path:
+        """Makes a directory with these files in it, and returns where it is under root."""
+        top = self.root / directory
+        top.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (top / name).parent.mkdir(parents=True, exist_ok=True)
+            (top / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return top
+
+
+@dataclasses.dataclass
+class Cluster:
+    home: Path  # as scripts/dev-ceph lays it out
+    view: Path  # the whole filesystem, through ceph-fuse
+
+    @property
+    def conf(self) -> Path:
+        return self.home / "ceph.conf"
+
+    @property
+    def keyring(self) -> Path:
+        return self.home / "tenant.keyring"
+
+    def backend(self, name: str) -> Backend:
+        root = self.view / "tenant" / name
+        root.mkdir()
+        flags = [f"--backend=ceph:/tenant/{name}", f"--ceph-conf={self.conf}"]
+        return Backend("ceph", [*flags, "--ceph-id=tenant", f"--ceph-keyring={self.keyring}"], root)
+
+    def evict(self, name: str) -> None:
+        """Ends a killed pool's session, for which other clients would wait a minute."""
+        chosen = f"client_metadata.root=/tenant/{name}"
+        command = ["ceph", "--admin-daemon", f"{self.home}/mds.asok", "session", "evict", chosen]
+        subprocess.run(command, check=True, timeout=120, capture_output=True)
+
+
+@contextlib.contextmanager
+def _cluster_home(scratch: Path) -> Iterator[Path]:
+    if given := os.environ.get("DANAUS_DEV_CEPH"):
+        yield Path(given)
+        return
+    script, home = SOURCE / "scripts/dev-ceph", scratch / "ceph"
+    subprocess.run([script, "up", home], check=True, timeout=600)
+    try:
+        yield home
+    finally:
+        subprocess.run([script, "down", home], check=True, timeout=600)
+
+
+@contextlib.contextmanager
+def _ceph_fuse(home: Path, view: Path) -> Iterator[None]:
+    view.mkdir()
+    command = ["ceph-fuse", "-f", "--conf", f"{home}/ceph.conf", "--id", "admin", str(view)]
+    command += ["--log-file=/dev/null", "--admin-socket=", "--client-acl-type=posix_acl"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as daemon:
+        try:
+            wait_until(lambda: mounts_under(view) or daemon.poll() is not None, "ceph-fuse mounts")
+            assert daemon.poll() is None, f"ceph-fuse cannot mount the cluster in {home}"
+            yield
+        finally:
+            cut_mounts_under(view)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                daemon.wait(30)
+            daemon.kill()
+
+
+@contextlib.contextmanager
+def cluster_open() -> Iterator[Cluster]:
+    """The cluster that $DANAUS_DEV_CEPH names, or else a new one."""
+    with tempfile.TemporaryDirectory(prefix="danaus-e2e-") as name:
+        scratch = Path(name).resolve()
+        with _cluster_home(scratch) as home, _ceph_fuse(home, scratch / "view"):
+            yield Cluster(home, scratch / "view")
