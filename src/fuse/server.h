@@ -23,3 +23,6 @@ bool dn_fuse_ended(struct dn_fuse *fuse, unsigned timeout_ms);
 
 /* Waits for the requests in progress, and closes the connection for good. */
 void dn_fuse_stop(struct dn_fuse *fuse);
+
+/* Closes the connection that a dead service left for a mount that cannot be resumed. */
+void dn_fuse_abandon(struct dn_keeper *keeper, uint32_t slot);

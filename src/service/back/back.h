@@ -14,7 +14,7 @@ struct dn_back_config {
 };
 
 struct dn_back_stats {
-	struct dn_files_stats files; /* with the cache hits of running processes */
+	struct dn_files_stats files;
 	unsigned sessions;
 	unsigned threads;
 };

@@ -21,7 +21,8 @@ struct dn_mount_spec {
 struct dn_files_stats {
 	uint64_t nodes;
 	uint64_t handles;
-	uint64_t calls_cache, calls_ring, calls_fuse; /* the last two count requests */
+	uint64_t calls_cache, calls_ring; /* as the clients count them */
+	uint64_t calls_fuse;
 	uint64_t hand_overs;
 };
 
@@ -36,13 +37,15 @@ void dn_files_close(struct dn_files *files);
 int dn_files_mount_add(struct dn_files *files, uint32_t slot, const struct dn_mount_spec *spec);
 
 /* Begins unmounting: gives -EBUSY if a program has a file open over the ring, unless force. From
- * here on ring clients do not see the mount, until dn_files_mount_reopen(). */
+ * here on ring calls on the mount wait, until it is reopened or removed. */
 int dn_files_mount_close(struct dn_files *files, uint32_t slot, bool force);
 void dn_files_mount_reopen(struct dn_files *files, uint32_t slot);
+
+/* Whether any handle is open on it, the kernel's included. */
+bool dn_files_mount_in_use(struct dn_files *files, uint32_t slot);
 
 /* Once it is closed and FUSE has stopped: deletes the files that were unlinked while open, and
  * lets go of the layer. The caller then syncs the layer. */
 void dn_files_mount_remove(struct dn_files *files, uint32_t slot);
 
-/* calls_cache covers ended sessions only; the back driver adds the rest. */
 void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats);

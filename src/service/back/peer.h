@@ -1,0 +1,13 @@
+/* Who is at the other end of a connection, by the kernel's word alone. */
+#pragma once
+
+#include "service/files/clients.h"
+
+/* Gives -EPERM for a process whose rights the service could not mirror exactly, and -EXDEV for one
+ * that could not attach our segments. Either stays on FUSE. */
+int dn_peer_identify(int socket, struct dn_credentials *credentials, struct dn_process *process);
+
+int dn_peer_uid(int socket, uid_t *uid);
+
+/* Returns a descriptor that is readable once the process has ended, or -ESRCH if it already has. */
+int dn_process_watch(const struct dn_process *process);

@@ -1,0 +1,309 @@
+/* A handle is made and closed under its node's exclusive lock. It is used without a lock: its
+ * fields are read, and believed if its id is the same afterwards. */
+#include "service/files/handles.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "common/cleanup.h"
+#include "service/files/access.h"
+#include "service/files/attrs.h"
+#include "service/files/hidden.h"
+#include "service/files/intents.h"
+#include "service/files/nodes.h"
+#include "service/files/pins.h"
+#include "service/files/publish.h"
+
+uint32_t dn_open_rights(uint32_t flags)
+{
+	static const uint32_t rights[O_ACCMODE + 1] = {[O_RDONLY] = DN_MAY_READ,
+						       [O_WRONLY] = DN_MAY_WRITE,
+						       [O_RDWR] = DN_MAY_READ | DN_MAY_WRITE};
+
+	return rights[flags & O_ACCMODE];
+}
+
+static uint32_t owner_of(const struct dn_call *call)
+{
+	return call->identity ? call->identity->slot : DN_OWNER_KERNEL;
+}
+
+static struct dn_kept_handle *record_of(struct dn_files *files, dn_handle_id id)
+{
+	return &files->kept->handles[(uint32_t)id % DN_HANDLES_MAX];
+}
+
+/* Returns the node of the caller's handle, or 0. */
+static dn_node_id handle_read(const struct dn_call *call, dn_handle_id id, uint32_t *flags)
+{
+	if (!id || (uint32_t)id >= call->files->kept->handle_limit)
+		return 0;
+
+	const struct dn_kept_handle *handle = record_of(call->files, id);
+	dn_node_id node = handle->node;
+	uint32_t owner = handle->owner;
+
+	*flags = handle->flags;
+	return handle->id == id && owner == owner_of(call) ? node : 0;
+}
+
+int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
+		struct dn_vnode **node, uint32_t *flags)
+{
+	uint32_t has = O_RDONLY;
+	dn_node_id id = file.handle ? handle_read(call, file.handle, &has) : file.node;
+
+	if (!id || (wanted & ~dn_open_rights(has)))
+		return -EBADF;
+
+	int status = dn_node_get(call, id, node);
+
+	if (flags)
+		*flags = has;
+	if (status || file.handle || !call->identity ||
+	    ((*node)->kept->readers & dn_identity_bit(call->identity)))
+		return status;
+	dn_node_put(*node);
+	*node = NULL;
+	return -EBADF;
+}
+
+bool dn_handle_owned(const struct dn_files *files, const struct dn_kept_handle *handle)
+{
+	uint32_t owner = handle->owner, session = handle->session;
+
+	if (owner == DN_OWNER_KERNEL)
+		return true;
+
+	const struct dn_kept_identity *identity = &files->kept->identities[owner];
+
+	return session && identity->used && dn_session_slot(session) < DN_SESSIONS_MAX &&
+	       identity->sessions[dn_session_slot(session)].id == session;
+}
+
+static void node_count(struct dn_vnode *node, const struct dn_kept_handle *handle, int step)
+{
+	node->handles += step;
+	if (handle->owner != DN_OWNER_KERNEL || !S_ISREG(node->kept->type))
+		return;
+	node->kernel_handles += step;
+	if ((handle->flags & O_ACCMODE) == O_RDWR) {
+		node->kernel_mappable += step;
+		dn_withdraw_record(node);
+	}
+}
+
+void dn_handles_restore(struct dn_files *files)
+{
+	for (uint32_t i = 1; i < files->kept->handle_limit; i++) {
+		struct dn_kept_handle *handle = &files->kept->handles[i];
+		struct dn_vnode *node = handle->id ? dn_node_find(files, handle->node) : NULL;
+
+		if (!node) {
+			handle->id = 0;
+			continue;
+		}
+		dn_slots_mark(&files->handle_slots, i);
+		files->handle_count++;
+		node_count(node, handle, 1);
+	}
+}
+
+/* The table's lock orders this against the end of the session, and of the mount. */
+static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t flags)
+{
+	struct dn_files *files = call->files;
+	DN_GUARD(&files->lock);
+	uint32_t index = dn_slots_take(&files->handle_slots);
+	struct dn_kept_handle *handle = &files->kept->handles[index];
+
+	if (!index)
+		return -ENFILE;
+	handle->node = node->id;
+	handle->flags = flags;
+	handle->owner = owner_of(call);
+	handle->session = call->session;
+	if (call->identity &&
+	    (!dn_handle_owned(files, handle) || node->mount->state == DN_MOUNT_LEAVING)) {
+		dn_slots_give(&files->handle_slots, index);
+		return -ESTALE;
+	}
+	if (index >= files->kept->handle_limit)
+		files->kept->handle_limit = index + 1;
+	call->intent->handle = (dn_handle_id)dn_next_generation(files) << 32 | index;
+	handle->id = call->intent->handle;
+	files->handle_count++;
+	return 0;
+}
+
+static void handle_close(struct dn_vnode *node, dn_handle_id id)
+{
+	struct dn_files *files = node->mount->files;
+	struct dn_kept_handle *handle = record_of(files, id);
+
+	if (handle->id != id)
+		return;
+	/* An open has completed, so the kernel has dropped any stale pages. */
+	if (handle->owner == DN_OWNER_KERNEL)
+		node->kernel_pages_good = true;
+	node_count(node, handle, -1);
+
+	pthread_mutex_lock(&files->lock);
+	handle->id = 0;
+	files->handle_count--;
+	dn_slots_give(&files->handle_slots, (uint32_t)id);
+	pthread_mutex_unlock(&files->lock);
+
+	dn_hidden_release(node);
+	if (!node->handles && node->lower)
+		DN_NODE_CALL(node, idle);
+	dn_node_put(node);
+}
+
+static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t flags,
+		       struct dn_opened *opened)
+{
+	bool stable = node->mount->layer->stable;
+	/* A write-only file is never mapped, so it loses nothing by bypassing the kernel's cache.
+	 */
+	bool unsure = stable ? node->kernel_size_stale : (flags & O_ACCMODE) == O_WRONLY;
+	uint32_t kept_flags = 0;
+
+	if (!call->intent)
+		dn_intent_end(dn_intent_prepare(call, DN_INTENT_OPEN), 0);
+	if (handle_read(call, call->intent->handle, &kept_flags) != node->id) {
+		kept_flags = flags & (!call->identity && unsure ? O_ACCMODE | O_APPEND : O_ACCMODE);
+
+		int status = record_create(call, node, kept_flags);
+
+		if (status)
+			return status;
+		dn_node_hold(node);
+		node_count(node, record_of(call->files, call->intent->handle), 1);
+	}
+	opened->handle = call->intent->handle;
+	opened->keep_pages = stable && node->kernel_pages_good;
+	opened->uncached = kept_flags & O_APPEND;
+	return 0;
+}
+
+int dn_handle_open_entry(struct dn_call *call, struct dn_vnode *node, uint32_t flags,
+			 struct dn_opened *opened)
+{
+	int status = handle_open(call, node, flags, opened);
+
+	if (!status && (status = dn_publish_entry(call, node, &opened->info)))
+		handle_close(node, opened->handle);
+	return status;
+}
+
+static void close_by_id(struct dn_files *files, dn_handle_id id, dn_node_id node_id)
+{
+	dn_autoput struct dn_vnode *node = dn_node_find(files, node_id);
+	DN_EXCLUDE(node);
+
+	if (node)
+		handle_close(node, id);
+}
+
+void dn_handles_close_if(struct dn_files *files,
+			 bool (*doomed)(struct dn_files *files, const struct dn_kept_handle *handle,
+					const void *context),
+			 const void *context)
+{
+	/* Any handle that was being made as its owner went is in place once the lock is free. */
+	pthread_mutex_lock(&files->lock);
+	uint32_t limit = files->handle_count ? files->kept->handle_limit : 0;
+	pthread_mutex_unlock(&files->lock);
+
+	for (uint32_t i = 1; i < limit; i++) {
+		const struct dn_kept_handle *handle = &files->kept->handles[i];
+		dn_handle_id id = handle->id;
+
+		if (id && doomed(files, handle, context))
+			close_by_id(files, id, handle->node);
+	}
+}
+
+/* A close that finds nothing is one that a dead service has already carried out. */
+int dn_call_close(struct dn_call *call, dn_handle_id handle)
+{
+	uint32_t flags;
+
+	close_by_id(call->files, handle, handle_read(call, handle, &flags));
+	return 0;
+}
+
+void dn_call_unpin(struct dn_call *call)
+{
+	dn_pins_reported(call->identity, call->session);
+	dn_hidden_sweep(call->files);
+}
+
+static int open_check(struct dn_call *call, struct dn_vnode *node, uint32_t flags)
+{
+	uint32_t type = node->kept->type, wanted = dn_open_rights(flags);
+	struct dn_attr attr;
+	int status;
+
+	if (!wanted)
+		wanted = DN_MAY_READ | DN_MAY_WRITE;
+	if (flags & O_TRUNC)
+		wanted |= DN_MAY_WRITE;
+	if ((flags & O_DIRECTORY) && !S_ISDIR(type))
+		return -ENOTDIR;
+	if (S_ISLNK(type))
+		return -ELOOP;
+	if (S_ISDIR(type) && (wanted & DN_MAY_WRITE))
+		return -EISDIR;
+	if (!S_ISDIR(type) && !S_ISREG(type))
+		return dn_mount_has_kernel(node->mount) ? DN_HAND_OVER : -ENXIO;
+	if ((status = dn_node_attr(node, &attr)) ||
+	    (status = dn_access_check(call, node, &attr, wanted)) ||
+	    ((flags & O_NOATIME) && (status = dn_access_check_owner(call, &attr))))
+		return status;
+	/* Only the kernel knows whether it is executing the file, or has it mapped. */
+	if (node->kernel_mappable || ((wanted & DN_MAY_WRITE) && node->kernel_handles))
+		return DN_HAND_OVER;
+	/* It lost its last name since the client's walk. */
+	return node->kept->fate == DN_NODE_LINKED ? 0 : -ESTALE;
+}
+
+int dn_call_open(struct dn_call *call, dn_node_id id, uint32_t flags, struct dn_opened *opened)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	int status = dn_node_get(call, id, &node);
+
+	if (status)
+		return status;
+
+	DN_EXCLUDE(node);
+
+	if (!dn_intent_replay(call) && call->identity) {
+		if ((status = open_check(call, node, flags)))
+			return status;
+		if ((flags & O_TRUNC) && (status = dn_attrs_truncate(call, node)))
+			return status;
+	}
+	if (call->identity && (status = dn_publish(call, node, 0, &opened->info)))
+		return status;
+	return handle_open(call, node, flags, opened);
+}
+
+int dn_call_dup(struct dn_call *call, dn_handle_id handle, dn_handle_id *copy)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	struct dn_opened opened = {0};
+	uint32_t flags;
+	int status = dn_file_get(call, (struct dn_file_ref){.handle = handle}, 0, &node, &flags);
+
+	if (status)
+		return status;
+
+	DN_EXCLUDE(node);
+
+	dn_intent_replay(call);
+	status = handle_open(call, node, flags, &opened);
+	*copy = opened.handle;
+	return status;
+}

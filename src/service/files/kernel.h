@@ -1,0 +1,36 @@
+/* What the FUSE server needs of the file table, beyond the file operations. */
+#pragma once
+
+#include "service/files/calls.h"
+
+/* The directory, in a mount's root, whose entries are tickets. It exists in the FUSE server alone.
+ */
+#define DN_TICKET_DIR DN_RESERVED_PREFIX
+
+struct dn_kernel {
+	/* Makes the kernel forget a node's attributes, without blocking. Gives -ENOENT if it has no
+	 * such inode. */
+	int (*drop_attrs)(struct dn_kernel *self, dn_node_id node);
+};
+
+struct dn_kernel_mount {
+	dn_node_id root;
+	bool stable;
+};
+
+void dn_kernel_describe(struct dn_files *files, uint32_t slot, struct dn_kernel_mount *mount);
+
+/* Ring calls that must tell the kernel something wait for this. NULL once the connection is over.
+ */
+void dn_kernel_connect(struct dn_files *files, uint32_t slot, struct dn_kernel *kernel);
+
+void dn_kernel_forget(struct dn_call *call, dn_node_id node, uint64_t lookups);
+void dn_kernel_count_request(struct dn_files *files);
+
+/* The caller has reached the mount's root; see DN_MOUNT_UNPROVEN. */
+void dn_kernel_admit(struct dn_call *call);
+
+/* Redeem a ticket of dn_call_ticket(), for a regular file or for a directory. Each is a lookup. */
+int dn_kernel_ticket_open(struct dn_call *call, const char *name, uint32_t flags,
+			  struct dn_opened *opened);
+int dn_kernel_ticket_lookup(struct dn_call *call, const char *name, struct dn_node_info *info);
