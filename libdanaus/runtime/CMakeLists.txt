@@ -18,8 +18,7 @@ target_link_options(dn_freestanding INTERFACE
 add_library(dn_runtime OBJECT memory.c socket.c string.c)
 target_link_libraries(dn_runtime PUBLIC dn_freestanding)
 # Or the compiler would turn these functions' loops into calls to themselves.
-target_compile_options(dn_runtime PRIVATE -ffreestanding
-  $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
+target_compile_options(dn_runtime PRIVATE -ffreestanding)
 
 # What preload/hook.h declares. It needs dn_runtime and a dispatcher beside it.
 set(hook_sources hook.c hook_call.c hook_entry.S hook_foreign.c hook_loader.c hook_object.c

@@ -21,9 +21,10 @@
 #include "patch/planner.h"
 #include "probe.h"
 
-#define LATE PROBE_LATE_VARIABLE "=1"
-#define FOREIGN PROBE_FOREIGN_VARIABLE "=1"
-#define PRELOAD "LD_PRELOAD=" PROBE
+#define LATE (PROBE_LATE_VARIABLE "=1")
+#define FOREIGN (PROBE_FOREIGN_VARIABLE "=1")
+#define PRELOAD_WITH(library) ("LD_PRELOAD=" PROBE " " library)
+#define PRELOAD PRELOAD_WITH("")
 
 /* Runs `env` with these arguments. */
 #define RUN(...) run((const char *[]){"timeout", "-sKILL", "30", "env", __VA_ARGS__, NULL})
@@ -194,8 +195,8 @@ static void libraries_with_calls_of_their_own_are_noticed(void **state)
 	FOR_GUESTS(guest)
 	assert_int_equal(RUN(PRELOAD, guest, "late_loading", QUIET_PLUGIN, LOUD_PLUGIN), 0);
 	assert_int_equal(RUN(PRELOAD, FOREIGN, "tar"), 0);
-	assert_int_equal(RUN(PRELOAD " liburing.so.2", FOREIGN, "true"), 1);
-	assert_int_equal(RUN(PRELOAD " " LIBAIO, FOREIGN, "true"), 1);
+	assert_int_equal(RUN(PRELOAD_WITH("liburing.so.2"), FOREIGN, "true"), 1);
+	assert_int_equal(RUN(PRELOAD_WITH(LIBAIO), FOREIGN, "true"), 1);
 }
 
 #define SCENARIO(promise, name)                                                                    \
