@@ -30,7 +30,7 @@ static inline void dn_guard_leave(pthread_mutex_t **mutex)
 
 /* Holds mutex until the end of the scope. One per scope. */
 #define DN_GUARD(mutex)                                                                            \
-	pthread_mutex_t *dn_guard __attribute__((cleanup(dn_guard_leave), unused)) =               \
+	__attribute__((cleanup(dn_guard_leave), unused)) pthread_mutex_t *dn_guard =               \
 		dn_guard_enter(mutex)
 
 /* Hands a dn_autoclose descriptor over to the caller. */

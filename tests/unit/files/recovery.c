@@ -1,0 +1,280 @@
+/* A request takes effect once, wherever the service dies.
+ *
+ * Each scenario's request is served by a child process that exits before its nth call to the layer,
+ * or after its nth change, or just before it would have replied. A new table then serves it again.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "fixture.h"
+#include "support/faulty.h"
+
+enum {
+	DIED = 10,
+	FINISHED = 11,
+};
+
+struct files {
+	dn_node_id dir, node;
+	dn_handle_id handle, victim;
+};
+
+struct scenario {
+	int64_t (*request)(struct dn_call *call, struct table *t, const struct files *files);
+	void (*check)(struct table *t, const struct files *files);
+};
+
+static int steps_left;
+static const struct dn_layer_ops *plain;
+
+static int step(int result)
+{
+	if (!--steps_left)
+		_exit(DIED);
+	return result;
+}
+
+static int before_call(void *context, const struct faulty_call *call)
+{
+	(void)context, (void)call;
+	return step(0);
+}
+
+static int make_then_step(struct dn_layer *self, struct dn_node *dir, const char *name,
+			  const struct dn_new_file *file, struct dn_node **node,
+			  struct dn_attr *attr)
+{
+	return step(plain->make(self, dir, name, file, node, attr));
+}
+
+static int link_then_step(struct dn_layer *self, struct dn_node *node, struct dn_node *dir,
+			  const char *name)
+{
+	return step(plain->link(self, node, dir, name));
+}
+
+static int unlink_then_step(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return step(plain->unlink(self, dir, name));
+}
+
+static int rename_then_step(struct dn_layer *self, struct dn_node *from_dir, const char *from,
+			    struct dn_node *to_dir, const char *to, unsigned flags)
+{
+	return step(plain->rename(self, from_dir, from, to_dir, to, flags));
+}
+
+static ssize_t write_by_halves(struct dn_layer *self, struct dn_node *node, const void *buffer,
+			       size_t size, uint64_t offset, struct dn_audience audience)
+{
+	step((int)plain->write(self, node, buffer, size / 2, offset, audience));
+	return step((int)plain->write(self, node, buffer, size, offset, audience));
+}
+
+static void serve_until_death(struct table *t, const struct scenario *scenario,
+			      const struct files *files, int steps)
+{
+	table_start(t);
+
+	struct dn_layer_ops mortal = *(plain = t->layer->ops);
+	struct dn_call call = call_of(t, ROOT);
+
+	mortal.make = make_then_step;
+	mortal.link = link_then_step;
+	mortal.unlink = unlink_then_step;
+	mortal.rename = rename_then_step;
+	mortal.write = write_by_halves;
+	t->layer->ops = &mortal;
+	steps_left = steps;
+	faulty_set_hook(t->layer, before_call, NULL);
+	call.request = UINT64_MAX;
+	scenario->request(&call, t, files);
+	_exit(FINISHED);
+}
+
+static int run_once(const struct scenario *scenario, int steps)
+{
+	void *state;
+	int status;
+
+	table_setup(&state);
+
+	struct table *t = state;
+
+	put_file(t->below, "/d/f", "first");
+	put_file(t->below, "/d/victim", "second");
+
+	struct files files = {walk(t, ROOT, "d").id, walk(t, ROOT, "d/f").id,
+			      open_path(t, ROOT, "d/f", O_RDWR),
+			      open_path(t, ROOT, "d/victim", O_RDONLY)};
+
+	table_stop(t);
+
+	pid_t child = fork();
+
+	if (!child)
+		serve_until_death(t, scenario, &files, steps);
+	waitpid(child, &status, 0);
+	table_start(t);
+
+	struct dn_call call = call_of(t, ROOT);
+
+	call.request = UINT64_MAX;
+	assert_in_range(scenario->request(&call, t, &files), 0, INT32_MAX);
+	dn_call_finish(&call);
+
+	/* The table's names must be right too, which only a further restart shows. */
+	table_stop(t);
+	table_start(t);
+	scenario->check(t, &files);
+	table_teardown(&state);
+	assert_in_range(WEXITSTATUS(status), DIED, FINISHED);
+	return WEXITSTATUS(status);
+}
+
+static void run(void **state)
+{
+	for (int steps = 1; run_once(*state, steps) == DIED; steps++)
+		;
+}
+
+static void assert_handles(struct table *t, uint64_t count)
+{
+	struct dn_files_stats stats;
+
+	dn_files_get_stats(t->files, &stats);
+	assert_int_equal(stats.handles, count);
+}
+
+static int64_t create_file(struct dn_call *call, struct table *t, const struct files *files)
+{
+	struct dn_opened opened;
+
+	(void)t;
+	return dn_call_create(call, files->dir, "new", O_WRONLY | O_EXCL, 0644, 0, &opened);
+}
+
+static void created_once(struct table *t, const struct files *files)
+{
+	(void)files;
+	assert_lists(t->below, "/d", "f new victim");
+	assert_handles(t, 3);
+}
+
+static int64_t append(struct dn_call *call, struct table *t, const struct files *files)
+{
+	uint64_t offset;
+
+	(void)t;
+	return dn_call_write(call, files->handle, " and last", 9, &offset, O_APPEND);
+}
+
+static void appended_once(struct table *t, const struct files *files)
+{
+	assert_reads(t, ROOT, HANDLE(files->handle), "first and last");
+}
+
+static int64_t link_file(struct dn_call *call, struct table *t, const struct files *files)
+{
+	struct dn_node_info info;
+
+	return dn_call_link(call, files->node, t->root, "link", &info);
+}
+
+/* Without the name that it was opened by, the file has to be searched for. */
+static void linked_once(struct table *t, const struct files *files)
+{
+	assert_int_equal(attr_at(t->below, "/link").nlink, 2);
+	assert_int_equal(CALL(t, ROOT, remove, files->dir, "f", false), 0);
+	table_stop(t);
+	table_start(t);
+	assert_reads(t, ROOT, HANDLE(files->handle), "first");
+}
+
+static int64_t unlink_open_file(struct dn_call *call, struct table *t, const struct files *files)
+{
+	(void)t;
+	return dn_call_remove(call, files->dir, "victim", false);
+}
+
+static void victim_is_hidden(struct table *t, const struct files *files)
+{
+	assert_reads(t, ROOT, HANDLE(files->handle), "first");
+	assert_reads(t, ROOT, HANDLE(files->victim), "second");
+	assert_int_equal(hidden_count(t), 1);
+	CALL(t, ROOT, close, files->victim);
+	assert_int_equal(hidden_count(t), 0);
+}
+
+static int64_t replace_open_file(struct dn_call *call, struct table *t, const struct files *files)
+{
+	(void)t;
+	return dn_call_rename(call, files->dir, "f", files->dir, "victim", 0);
+}
+
+static int64_t exchange(struct dn_call *call, struct table *t, const struct files *files)
+{
+	(void)t;
+	return dn_call_rename(call, files->dir, "f", files->dir, "victim", RENAME_EXCHANGE);
+}
+
+static void exchanged_once(struct table *t, const struct files *files)
+{
+	char path[64];
+
+	assert_file_holds(t->below, "/d/f", "second");
+	CALL(t, ROOT, path, files->node, path, sizeof(path));
+	assert_string_equal(path, "d/victim");
+	assert_reads(t, ROOT, HANDLE(files->victim), "second");
+}
+
+static int64_t rename_directory(struct dn_call *call, struct table *t, const struct files *files)
+{
+	(void)files;
+	return dn_call_rename(call, t->root, "d", t->root, "e", RENAME_NOREPLACE);
+}
+
+static void directory_moved(struct table *t, const struct files *files)
+{
+	char path[64];
+
+	CALL(t, ROOT, path, files->node, path, sizeof(path));
+	assert_string_equal(path, "e/f");
+	assert_reads(t, ROOT, HANDLE(files->handle), "first");
+}
+
+static int64_t create_attribute(struct dn_call *call, struct table *t, const struct files *files)
+{
+	(void)t;
+	return dn_call_setxattr(call, files->node, "user.a", "1", 1, XATTR_CREATE);
+}
+
+static void attribute_is_set(struct table *t, const struct files *files)
+{
+	assert_int_equal(CALL(t, ROOT, getxattr, files->node, "user.a", NULL, 0), 1);
+}
+
+#define SCENARIO(request, check)                                                                   \
+	{                                                                                          \
+		.name = #request "_takes_effect_once", .test_func = run,                           \
+		.initial_state = &(struct scenario){request, check},                               \
+	}
+
+int recovery_tests(void)
+{
+	const struct CMUnitTest tests[] = {
+		SCENARIO(create_file, created_once),
+		SCENARIO(append, appended_once),
+		SCENARIO(link_file, linked_once),
+		SCENARIO(unlink_open_file, victim_is_hidden),
+		SCENARIO(replace_open_file, victim_is_hidden),
+		SCENARIO(exchange, exchanged_once),
+		SCENARIO(rename_directory, directory_moved),
+		SCENARIO(create_attribute, attribute_is_set),
+	};
+
+	return cmocka_run_group_tests_name("recovery", tests, NULL, NULL);
+}
