@@ -1,6 +1,6 @@
-add_library(cache_rig STATIC rig.c)
+add_library(cache_rig STATIC kills.c model.c rig.c service.c)
 target_link_libraries(cache_rig PUBLIC dn_cache dn_pages dn_test_support)
 
-foreach(suite contract)
+foreach(suite clients contract data metadata random recovery)
   dn_unit_test(cache-${suite} SOURCES ${suite}.c LIBRARIES cache_rig)
 endforeach()
