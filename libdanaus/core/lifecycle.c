@@ -1,0 +1,244 @@
+/* Calls that change the process: its children, identity, root, mounts and sandbox.
+ *
+ * The library keeps one table, one session and one view of the mounts for the whole process. When
+ * threads could come to differ in any of those, it steps aside for good.
+ */
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "core/dispatch.h"
+#include "core/host.h"
+#include "core/real.h"
+#include "core/serve.h"
+
+static long step_aside(void)
+{
+	dn_host_restrict(DN_MODE_OFF);
+	return DN_HAND_OVER;
+}
+
+static uint64_t clone_flags(const struct dn_syscall *call)
+{
+	const struct clone_args *args = dn_pointer(call->args[0]);
+
+	if (call->number == SYS_clone3)
+		return args && (size_t)call->args[1] >= sizeof(args->flags) ? args->flags : 0;
+	return (uint32_t)call->args[0];
+}
+
+long dn_note_clone(const struct dn_syscall *call)
+{
+	const uint64_t together = CLONE_VM | CLONE_FILES | CLONE_FS;
+	uint64_t flags = clone_flags(call);
+
+	if (flags & CLONE_THREAD && (flags & together) == together) {
+		dn_own.threaded = true;
+		return DN_HAND_OVER;
+	}
+	/* A vfork child is told apart by its pid, and is gone before its parent goes on. */
+	if (flags & CLONE_VFORK && !(flags & (CLONE_NEWPID | CLONE_THREAD)))
+		flags &= ~(uint64_t)CLONE_VM;
+	if (flags & together)
+		return step_aside();
+	dn_host_raise_gate();
+	return DN_HAND_OVER_THEN;
+}
+
+static bool must_outlive_exec(int fd)
+{
+	/* One that is open for writing must be seen to be, for ETXTBSY. */
+	struct dn_syscall ask = {SYS_fcntl, {fd, F_GETFL}};
+
+	return dn_sys(SYS_fcntl, fd, F_GETFD) != FD_CLOEXEC || dn_serve_fcntl(&ask) & O_ACCMODE;
+}
+
+long dn_note_exec(const struct dn_syscall *call)
+{
+	(void)call;
+	dn_host_hold_gate();
+	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++)
+		if (must_outlive_exec(fd))
+			dn_make_real(fd);
+	return DN_HAND_OVER_THEN;
+}
+
+/* The child that is waited for may have been mount(8). */
+long dn_note_wait(const struct dn_syscall *call)
+{
+	(void)call;
+	dn_places_doubt();
+	return DN_HAND_OVER;
+}
+
+long dn_note_context(const struct dn_syscall *call)
+{
+	(void)call;
+	dn_host_raise_gate();
+	return DN_HAND_OVER_THEN;
+}
+
+/* Whether a call that sets count ids would leave them all as they are. */
+static bool changes_nothing(const struct dn_syscall *call, int count, long getter)
+{
+	uint32_t ids[3] = {0};
+
+	if (dn_sys(getter, &ids[0], &ids[1], &ids[2]) < 0 || ids[0] != ids[1] || ids[1] != ids[2])
+		return false;
+	for (int i = 0; i < count; i++)
+		if ((uint32_t)call->args[i] != ids[0] && (uint32_t)call->args[i] != UINT32_MAX)
+			return false;
+	return true;
+}
+
+long dn_note_identity(const struct dn_syscall *call)
+{
+	long number = call->number;
+	bool is_user = number == SYS_setuid || number == SYS_setreuid || number == SYS_setresuid ||
+		       number == SYS_setfsuid;
+	int count = 1;
+
+	if (number == SYS_setreuid || number == SYS_setregid)
+		count = 2;
+	if (number == SYS_setresuid || number == SYS_setresgid)
+		count = 3;
+	if (changes_nothing(call, count, is_user ? SYS_getresuid : SYS_getresgid))
+		return DN_HAND_OVER;
+	/* The socket shows the service the effective ids, and not these. */
+	if (number == SYS_setfsuid || number == SYS_setfsgid)
+		return step_aside();
+	return dn_note_context(call);
+}
+
+/* A light descriptor can be made real only while its mount can be reached. */
+long dn_note_mount(const struct dn_syscall *call)
+{
+	dn_expose_all(call);
+	return DN_HAND_OVER_THEN;
+}
+
+long dn_note_chdir(const struct dn_syscall *call)
+{
+	(void)call;
+	return DN_HAND_OVER_THEN;
+}
+
+long dn_note_umask(const struct dn_syscall *call)
+{
+	dn_lock();
+
+	long before = dn_kernel_run(call);
+
+	dn_host.umask = call->args[0] & ACCESSPERMS;
+	dn_unlock();
+	return before;
+}
+
+long dn_note_limit(const struct dn_syscall *call)
+{
+	const long *args = call->args + (call->number == SYS_prlimit64);
+
+	return (int)args[0] == RLIMIT_FSIZE && args[1] ? DN_HAND_OVER_THEN : DN_HAND_OVER;
+}
+
+long dn_note_sandbox(const struct dn_syscall *call)
+{
+	(void)call;
+	/* The rules outlast exec, and the next program could not know that they are there. */
+	*dn_host.socket_variable = 0;
+	return step_aside();
+}
+
+long dn_note_seccomp(const struct dn_syscall *call)
+{
+	unsigned operation = call->args[0];
+
+	/* Libraries probe for features with calls that cannot succeed. */
+	if ((operation == SECCOMP_SET_MODE_STRICT && !(unsigned)call->args[1]) ||
+	    (operation == SECCOMP_SET_MODE_FILTER && call->args[2]))
+		return dn_note_sandbox(call);
+	return DN_HAND_OVER;
+}
+
+long dn_note_prctl(const struct dn_syscall *call)
+{
+	switch ((int)call->args[0]) {
+	case PR_SET_SECCOMP:
+		return call->args[1] == SECCOMP_MODE_STRICT || call->args[2] ? dn_note_sandbox(call)
+									     : DN_HAND_OVER;
+	case PR_SET_SYSCALL_USER_DISPATCH:
+	case PR_SET_TSC:
+		return step_aside();
+	case PR_SET_MM:
+		return dn_expose_all(call);
+	default:
+		return DN_HAND_OVER;
+	}
+}
+
+/* The kernel reports only what it sees. */
+long dn_note_watch(const struct dn_syscall *call)
+{
+	(void)call;
+	dn_host_restrict(DN_MODE_QUERIES);
+	return DN_HAND_OVER;
+}
+
+/* An io_uring opens, uses and closes descriptors without a system call. */
+long dn_note_io_uring(const struct dn_syscall *call)
+{
+	(void)call;
+	dn_host_lose_sight();
+	return DN_HAND_OVER;
+}
+
+static void after_clone(long result)
+{
+	if (result) {
+		dn_host_lower_gate();
+		dn_places_doubt();
+	} else {
+		dn_host_adopt(NULL);
+	}
+}
+
+static void after_context(long result)
+{
+	if (result >= 0 && dn_own.threaded)
+		dn_host_restrict(DN_MODE_OFF);
+	else if (result >= 0)
+		dn_host_detach();
+	dn_anchor_forget(AT_FDCWD);
+	dn_host_lower_gate();
+}
+
+/* A placeholder refuses to be opened again. So this one got to it through somebody's symlink. */
+static long after_open(const struct dn_syscall *call, long result)
+{
+	if (result != -ENXIO || !dn_table_any_light())
+		return result;
+	dn_make_all_real();
+	return dn_kernel_run(call);
+}
+
+long dn_front_after(const struct dn_syscall *call, long result)
+{
+	dn_server *server = dn_server_of(call->number);
+
+	if (server == dn_serve_openat)
+		return after_open(call, result);
+	if (server == dn_note_clone)
+		after_clone(result);
+	else if (server == dn_note_exec)
+		dn_host_lower_gate();
+	else if (server == dn_note_context || server == dn_note_identity)
+		after_context(result);
+	else if (server == dn_note_chdir)
+		dn_anchor_forget(AT_FDCWD);
+	else if (server == dn_note_limit)
+		dn_host_read_limits();
+	else
+		dn_places_doubt();
+	return result;
+}

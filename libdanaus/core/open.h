@@ -1,0 +1,13 @@
+/* Light descriptors' placeholders, and open files' holds on the service. */
+#pragma once
+
+#include "core/table.h"
+
+/* Returns a new placeholder at the lowest free number from lowest on, or -errno. */
+long dn_placeholder_new(int lowest, bool close_on_exec);
+
+/* Returns the descriptor that placeholders are duplicates of, or -errno. Needs the lock. */
+int dn_placeholder_original(void);
+
+/* Gives a pinned file a handle instead. Only for a file that nobody else can be using. */
+long dn_file_take_handle(struct dn_file *file);

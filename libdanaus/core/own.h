@@ -1,0 +1,42 @@
+/* State that belongs to one process and that a forked child must not inherit, and the one lock.
+ *
+ * The kernel wipes this page in a child, however it was forked. So a child finds the lock free, no
+ * session, and its mounts in doubt.
+ */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/util.h"
+
+struct dn_cache_map;
+
+struct dn_own {
+	alignas(4096) _Atomic(struct dn_cache_map *) cache; /* NULL without a session */
+	_Atomic uint64_t mounts_good_until;		    /* in ticks of the processor's clock */
+	_Atomic uint32_t gate; /* forks and the like under way: no descriptor may become light */
+	_Atomic int pid;       /* valid while gate is not 0 */
+	_Atomic bool threaded; /* it has, or may have, more than one thread */
+	bool adopted;	       /* what it inherited has been put in order; guarded by the lock */
+
+	alignas(DN_CACHE_LINE) _Atomic uint32_t session_users; /* see session.c */
+
+	alignas(DN_CACHE_LINE) _Atomic uint32_t lock_owner; /* a thread id */
+	_Atomic uint32_t lock_waiters;
+	uint32_t lock_depth;  /* guarded by the lock */
+	uint64_t lock_sigset; /* the owner's signal mask from before; likewise */
+};
+
+extern struct dn_own dn_own;
+
+int dn_own_init(void);
+
+/* The lock serialises the rare work: attaching, reading the mounts, duplicating descriptors and
+ * making them real. It is recursive. Signals are blocked while it is held, so a handler never meets
+ * it in the hands of the thread that it interrupted. No cached or ring call takes it. */
+void dn_lock(void);
+bool dn_try_lock(void);
+void dn_unlock(void);

@@ -1,0 +1,107 @@
+#include "core/private.h"
+
+#include <stdatomic.h>
+#include <sys/resource.h>
+
+#include "common/util.h"
+#include "core/kernel.h"
+
+enum {
+	/* Higher numbers would enlarge the kernel's table, which every fork copies. */
+	CEILING = 1024,
+	ROOM = 8,
+};
+
+static struct {
+	_Atomic int fd_plus_one;
+	uint64_t ino;
+} privates[DN_PRIVATE_COUNT];
+
+int dn_private_fd(enum dn_private which)
+{
+	return atomic_load(&privates[which].fd_plus_one) - 1;
+}
+
+bool dn_private_owns(int fd)
+{
+	return fd >= 0 && dn_private_next(fd) == fd;
+}
+
+int dn_private_next(unsigned fd)
+{
+	unsigned lowest = -1U;
+
+	for (int which = 0; which < DN_PRIVATE_COUNT; which++) {
+		unsigned own = dn_private_fd(which);
+
+		if (own >= fd && own < lowest)
+			lowest = own;
+	}
+	return (int)lowest;
+}
+
+static uint64_t inode_of(int fd)
+{
+	struct statx found;
+
+	return dn_kernel_identify(fd, "", &found) < 0 ? 0 : found.stx_ino;
+}
+
+int dn_private_verify(enum dn_private which)
+{
+	int fd = dn_private_fd(which);
+
+	if (fd < 0 || inode_of(fd) == privates[which].ino)
+		return fd;
+	atomic_store(&privates[which].fd_plus_one, 0);
+	return -1;
+}
+
+static int duplicate_high(int fd)
+{
+	struct rlimit limit = {CEILING, CEILING};
+	long moved = -EMFILE;
+
+	dn_sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
+	for (long from = (long)dn_min(limit.rlim_cur, CEILING) - ROOM; from > 2 && moved < 0;
+	     from /= 2)
+		moved = dn_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, from);
+	return (int)moved;
+}
+
+/* Takes fd out of the books before closing it, so that a thread that has just duplicated the old
+ * number can tell that it may have got something else. */
+static int move(enum dn_private which, int fd)
+{
+	int moved = duplicate_high(fd);
+
+	atomic_store(&privates[which].fd_plus_one, moved < 0 ? 0 : moved + 1);
+	dn_sys(SYS_close, fd);
+	return moved;
+}
+
+int dn_private_adopt(enum dn_private which, int fd)
+{
+	if (fd < 0)
+		return fd;
+	dn_private_close(which);
+	privates[which].ino = inode_of(fd);
+	return move(which, fd);
+}
+
+void dn_private_close(enum dn_private which)
+{
+	int fd = dn_private_verify(which);
+
+	if (fd < 0)
+		return;
+	atomic_store(&privates[which].fd_plus_one, 0);
+	dn_sys(SYS_close, fd);
+}
+
+void dn_private_vacate(int fd)
+{
+	for (int which = 0; which < DN_PRIVATE_COUNT; which++)
+		if (dn_private_fd(which) == fd)
+			move(which, fd);
+}

@@ -1,0 +1,20 @@
+/* Making light descriptors real, in place. Each of these does nothing to one that is not light. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Returns 0 or -errno. All duplicates of fd become real with it, and share one description. */
+long dn_make_real(int fd);
+
+/* One that cannot be made real stays light, so that the kernel refuses to use it. */
+void dn_make_all_real(void);
+
+/* Those that a path such as /proc/self/fd/3 or /dev/stdout may name. */
+void dn_make_real_for_path(const char *path);
+
+/* Closing any descriptor of a file drops the process's POSIX locks on it, and making one real
+ * involves such a close. So before fd's file is first locked, all its descriptors become real, and
+ * from then on it is opened through the kernel. */
+void dn_make_real_for_locking(int fd);
+bool dn_may_be_locked(uint64_t ino);

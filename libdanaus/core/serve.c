@@ -1,0 +1,102 @@
+#include "core/serve.h"
+
+#include "core/host.h"
+
+long dn_serve_admit(const struct dn_mount *mount, unsigned how)
+{
+	if (how & DN_WALK_CHANGES && dn_host.mode != DN_MODE_FULL)
+		return DN_HAND_OVER;
+	/* Without FUSE, the service makes this check, and in its proper order. */
+	if (how & DN_WALK_WRITABLE && mount->options & ST_RDONLY && dn_mount_has_fuse(mount))
+		return DN_HAND_OVER;
+	return 0;
+}
+
+long dn_serve_settle(const struct dn_mount *mount, long result)
+{
+	switch (result) {
+	case DN_ELSEWHERE:
+		return DN_HAND_OVER;
+	case DN_HAND_OVER:
+		return dn_mount_defer(mount, EOPNOTSUPP);
+	case -EACCES:
+	case -EPERM:
+	case -ESTALE:
+	case -ENOTCONN:
+		return dn_mount_defer(mount, (int)-result);
+	default:
+		return result;
+	}
+}
+
+static long finish(const struct dn_target *target, long result)
+{
+	long settled = result >= 0 ? result : dn_serve_settle(&target->mount, result);
+
+	if (settled != DN_HAND_OVER)
+		dn_session_count(target->found.was_asked);
+	return settled;
+}
+
+long dn_serve_fd(int fd, const long *args, unsigned how, dn_action *action)
+{
+	struct dn_file *file = dn_table_get(fd);
+	struct dn_target target;
+
+	if (!file)
+		return DN_HAND_OVER;
+	dn_target_init(&target, false);
+	target.file = file;
+	target.mount = file->mount;
+	target.found.node = file->node;
+	target.found.type = file->type;
+
+	long result = dn_serve_admit(&target.mount, how);
+
+	result = finish(&target, result ? result : action(&target, args));
+	dn_file_put(file);
+	return result;
+}
+
+static __attribute__((noinline)) long take_detour(const struct dn_syscall *call, int index,
+						  const char *path)
+{
+	struct dn_syscall detour = *call;
+
+	detour.args[index] = (long)path;
+	return dn_kernel_run(&detour);
+}
+
+long dn_serve_path(const struct dn_syscall *call, int dirfd, int index, unsigned how,
+		   dn_action *action)
+{
+	const char *path = dn_pointer(call->args[index]);
+	const long *args = &call->args[index + 1];
+
+	if (!path || (!*path && !(how & DN_WALK_EMPTY)))
+		return DN_HAND_OVER;
+	if (!*path)
+		return dn_serve_fd(dirfd == AT_FDCWD ? dn_host.working_directory : dirfd, args, how,
+				   action);
+	if (how & DN_WALK_CHANGES)
+		dn_host_check_identity();
+	for (int tries = 0;; tries++) {
+		struct dn_target target;
+		long result = dn_walk(dirfd, path, how, tries > 0, &target);
+
+		if (!result)
+			result = dn_serve_admit(&target.mount, how);
+		if (!result)
+			result = action(&target, args);
+
+		bool again = result == -ESTALE && tries < DN_WALK_RETRIES;
+
+		if (target.detour)
+			result = take_detour(call, index, target.detour);
+		else if (!again)
+			result = finish(&target, result);
+		dn_target_release(&target);
+		if (!again)
+			return result;
+	}
+}

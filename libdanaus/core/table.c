@@ -1,0 +1,202 @@
+#include "core/table.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* A slot is 0, or names a file by its index plus one and, in the high half, its generation. */
+enum {
+	SLOT_FILE = (1 << 15) - 1,
+	SLOT_HELD = 1 << 15,
+};
+
+static _Atomic uint32_t slots[DN_TABLE_FDS];
+static struct dn_file files[DN_TABLE_FILES];
+static _Atomic uint64_t taken[DN_TABLE_FILES / 64];
+static _Atomic int slots_end; /* no slot from here on was ever used */
+static _Atomic int light_count;
+
+static uint32_t load_slot(int fd)
+{
+	return (unsigned)fd < DN_TABLE_FDS ? atomic_load(&slots[fd]) : 0;
+}
+
+static struct dn_file *file_of(uint32_t slot)
+{
+	return slot ? &files[(slot & SLOT_FILE) - 1] : NULL;
+}
+
+static uint32_t slot_of(const struct dn_file *file)
+{
+	return file ? (uint32_t)file->generation << 16 | (dn_file_index(file) + 1) : 0;
+}
+
+uint32_t dn_file_index(const struct dn_file *file)
+{
+	return (uint32_t)(file - files);
+}
+
+static struct dn_file *blank(struct dn_file *file)
+{
+	file->generation++;
+	file->node = 0;
+	file->handle = 0;
+	/* Relaxed: no other thread uses the file yet. */
+	atomic_store_explicit(&file->position, &file->own_position, memory_order_relaxed);
+	atomic_store_explicit(&file->own_position, 0, memory_order_relaxed);
+	/* Pairs with try_reference(); whoever finds the file alive may be the one to release it. */
+	atomic_store_explicit(&file->references, 1, memory_order_release);
+	return file;
+}
+
+struct dn_file *dn_file_new(void)
+{
+	for (size_t word = 0; word < DN_COUNT(taken); word++) {
+		uint64_t bits = atomic_load(&taken[word]);
+
+		while (~bits)
+			if (atomic_compare_exchange_weak(&taken[word], &bits, bits | (bits + 1)))
+				return blank(&files[word * 64 + __builtin_ctzll(~bits)]);
+	}
+	return NULL;
+}
+
+long dn_file_put(struct dn_file *file)
+{
+	if (atomic_fetch_sub(&file->references, 1) != 1)
+		return 0;
+
+	uint32_t index = dn_file_index(file);
+	long result = dn_file_release(file);
+
+	atomic_fetch_and(&taken[index / 64], ~((uint64_t)1 << index % 64));
+	return result;
+}
+
+static bool try_reference(struct dn_file *file)
+{
+	uint32_t count = atomic_load(&file->references);
+
+	while (count)
+		if (atomic_compare_exchange_weak(&file->references, &count, count + 1))
+			return true;
+	return false;
+}
+
+struct dn_file *dn_table_get(int fd)
+{
+	for (uint32_t slot; (slot = load_slot(fd));) {
+		struct dn_file *file = file_of(slot);
+
+		if (!try_reference(file))
+			continue;
+		if ((load_slot(fd) | SLOT_HELD) == (slot | SLOT_HELD))
+			return file;
+		dn_file_put(file);
+	}
+	return NULL;
+}
+
+dn_node_id dn_table_peek_readable(int fd)
+{
+	uint32_t slot = load_slot(fd);
+	const struct dn_file *file = file_of(slot);
+
+	if (!file || file->type != S_IFREG || (file->flags & O_ACCMODE) == O_WRONLY)
+		return 0;
+
+	dn_node_id node = file->node;
+
+	/* The file is reused only after the slot has changed; without the fence we could read its
+	 * next node, and yet find the slot as it was. */
+	atomic_thread_fence(memory_order_acquire);
+	return load_slot(fd) == slot ? node : 0;
+}
+
+bool dn_table_is_light(int fd)
+{
+	return load_slot(fd);
+}
+
+bool dn_table_any_light(void)
+{
+	return atomic_load(&light_count) > 0;
+}
+
+int dn_table_next_light(int fd)
+{
+	for (int end = atomic_load(&slots_end); fd < end; fd++)
+		if (load_slot(fd))
+			return fd;
+	return -1;
+}
+
+void dn_table_set(int fd, struct dn_file *file)
+{
+	if (file) {
+		int end = atomic_load(&slots_end);
+
+		while (end <= fd && !atomic_compare_exchange_weak(&slots_end, &end, fd + 1))
+			;
+		atomic_fetch_add(&file->references, 1);
+		atomic_fetch_add(&light_count, 1);
+	}
+
+	struct dn_file *before = file_of(atomic_exchange(&slots[fd], slot_of(file)));
+
+	if (before) {
+		atomic_fetch_sub(&light_count, 1);
+		dn_file_put(before);
+	}
+}
+
+bool dn_table_take(int fd, struct dn_file **file)
+{
+	uint32_t slot = load_slot(fd);
+
+	do
+		if (slot & SLOT_HELD)
+			return false;
+	while (slot && !atomic_compare_exchange_weak(&slots[fd], &slot, 0));
+	if (slot)
+		atomic_fetch_sub(&light_count, 1);
+	*file = file_of(slot);
+	return true;
+}
+
+bool dn_table_hold(int fd, const struct dn_file *file)
+{
+	uint32_t slot = slot_of(file);
+
+	return atomic_compare_exchange_strong(&slots[fd], &slot, slot | SLOT_HELD);
+}
+
+/* Leaves the file marked as taken only if it is kept, and with a reference for each descriptor. */
+static bool inherit_file(struct dn_file *file, bool (*keep)(struct dn_file *file))
+{
+	uint32_t index = dn_file_index(file);
+
+	if (!file->references && !keep(file))
+		return false;
+	file->references++;
+	taken[index / 64] |= (uint64_t)1 << index % 64;
+	return true;
+}
+
+void dn_table_inherit(bool (*keep)(struct dn_file *file))
+{
+	for (size_t word = 0; word < DN_COUNT(taken); word++) {
+		if (!taken[word])
+			continue;
+		for (uint64_t bits = taken[word]; bits; bits &= bits - 1)
+			files[word * 64 + __builtin_ctzll(bits)].references = 0;
+		taken[word] = 0;
+	}
+	light_count = 0;
+	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++) {
+		struct dn_file *file = file_of(slots[fd]);
+		bool kept = file && inherit_file(file, keep);
+
+		slots[fd] = kept ? slot_of(file) : 0;
+		light_count += kept;
+	}
+}

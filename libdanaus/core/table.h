@@ -1,0 +1,74 @@
+/* The descriptor table: which descriptors are light, and the open files behind them.
+ *
+ * It takes no lock and makes no system call. Open files live in a fixed array, so a pointer to one
+ * can always be read; a reference keeps it from being reused. Each light descriptor holds one.
+ */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "common/util.h"
+#include "core/mount.h"
+
+enum {
+	DN_TABLE_FDS = 1 << 16,	  /* higher descriptors are always real */
+	DN_TABLE_FILES = 1 << 14, /* further opens are left to the kernel */
+};
+
+/* Set in a position when the kernel takes the offset over. */
+#define DN_POSITION_FROZEN ((uint64_t)1 << 63)
+
+/* An open file description. What is not atomic is constant once it has a descriptor. */
+struct dn_file {
+	dn_node_id node;
+	dn_handle_id handle; /* 0 if the node is pinned instead, at the file's index */
+	uint64_t ino;
+	uint32_t type;	   /* S_IFREG or S_IFDIR */
+	_Atomic int flags; /* as F_GETFL gives them; changed under the lock */
+	struct dn_mount mount;
+	_Atomic uint64_t *_Atomic position; /* own_position, unless processes share it */
+
+	alignas(DN_CACHE_LINE) _Atomic uint32_t references;
+	_Atomic uint64_t own_position;
+	uint16_t generation;
+};
+
+/* Returns the free file of lowest index, blank and with one reference, or NULL. */
+struct dn_file *dn_file_new(void);
+uint32_t dn_file_index(const struct dn_file *file);
+
+/* Drops a reference. The last one returns what dn_file_release() does; the others, 0. */
+long dn_file_put(struct dn_file *file);
+
+/* The table's user defines this, to give up what the file holds. */
+long dn_file_release(struct dn_file *file);
+
+/* A new reference to the file of a light descriptor, or NULL. */
+struct dn_file *dn_table_get(int fd);
+
+/* The node that fd may read as a regular file, or 0. It writes nothing, so threads that read one
+ * descriptor do not contend; but the node may be closed at any moment. */
+dn_node_id dn_table_peek_readable(int fd);
+
+bool dn_table_is_light(int fd);
+bool dn_table_any_light(void);
+
+/* The lowest light descriptor that is at least fd, or -1. */
+int dn_table_next_light(int fd);
+
+/* Makes fd, which is below DN_TABLE_FDS, light with a reference of its own to file; or, given NULL,
+ * not light. Whatever it named before is dropped. */
+void dn_table_set(int fd, struct dn_file *file);
+
+/* For closing: stops fd being light, and gives the caller its reference. *file is NULL if it was
+ * not light. Returns false, having done nothing, while fd is held. */
+bool dn_table_take(int fd, struct dn_file **file);
+
+/* Keeps fd from being closed until the next dn_table_set(), if it still names file. Only the holder
+ * of the lock may do this, so that whoever finds it held has something to wait on. */
+bool dn_table_hold(int fd, const struct dn_file *file);
+
+/* In a forked child, where no other thread is left to drop its references: forgets, without
+ * releasing them, all files but those for which keep() is true. It asks once about those. */
+void dn_table_inherit(bool (*keep)(struct dn_file *file));

@@ -1,0 +1,7 @@
+/* x86-64's older system calls, restated as the newer ones that the front driver knows. */
+#pragma once
+
+#include "preload/hook.h"
+
+/* Fills *modern with call, or with its equivalent. */
+void dn_legacy_translate(const struct dn_syscall *call, struct dn_syscall *modern);
