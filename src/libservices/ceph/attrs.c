@@ -84,7 +84,8 @@ int cfs_setattr(struct dn_layer *self, struct dn_node *node, const struct dn_att
 	/* libcephfs skips a change to the same value. An empty mask moves ctime alone. */
 	if (!status && mask && is_before(info.stx_ctime, start))
 		status = attrs_send(cfs_of(self), node, &info, 0);
-	/* Until a directory's mtime is flushed, it overrides those that changes of entries bring. */
+	/* Until a directory's mtime is flushed, it overrides those that changes of entries bring.
+	 */
 	if (!status && fields & (DN_SET_ATIME | DN_SET_MTIME) && cfs_node_of(node)->is_dir)
 		status = cfs_fsync(self, node);
 	return status;

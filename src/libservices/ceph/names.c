@@ -169,32 +169,27 @@ int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 	return cfs_result(status ?: ceph_ll_rmdir(cfs->mount, inode_of(dir), name, cfs->self));
 }
 
-/* Returns 1, 0 or -errno. */
-static int entry_find(struct cfs_layer *cfs, struct dn_node *dir, const char *name, uint64_t *ino)
+static int entry_find(struct cfs_layer *cfs, struct dn_node *dir, const char *name)
 {
 	struct ceph_statx info;
 	Inode *inode;
-	int status = ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, CEPH_STATX_INO,
-				    0, cfs->self);
+	int status =
+		ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, 0, 0, cfs->self);
 
-	if (status)
-		return status == -ENOENT ? 0 : status;
-	ceph_ll_put(cfs->mount, inode);
-	*ino = info.stx_ino;
-	return 1;
+	if (!status)
+		ceph_ll_put(cfs->mount, inode);
+	return status;
 }
 
 static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const char *from,
 			 struct dn_node *to_dir, const char *to, bool replace)
 {
-	uint64_t source = 0, target = 0;
-	int found = entry_find(cfs, from_dir, from, &source);
+	int status = replace ? -ENOENT : entry_find(cfs, to_dir, to);
 
-	if (found <= 0)
-		return found ? found : -ENOENT;
-	found = replace ? 0 : entry_find(cfs, to_dir, to, &target);
-	if (found)
-		return found < 0 ? found : -EEXIST;
+	if (!status)
+		return entry_find(cfs, from_dir, from) ?: -EEXIST;
+	if (status != -ENOENT)
+		return status;
 	return ceph_ll_rename(cfs->mount, inode_of(from_dir), from, inode_of(to_dir), to,
 			      cfs->self);
 }
