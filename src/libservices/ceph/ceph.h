@@ -22,6 +22,7 @@ struct dn_ceph_config {
 /* libcephfs's threads take the calling thread's cores.
  *
  * libcephfs cannot be interrupted, so after -ETIMEDOUT the attempt lingers in a thread. It may yet
- * evict a session of that name: report the failure and exit, rather than try again. */
+ * evict a session of that name, and exit handlers would free what it uses: report the failure,
+ * and _exit(). */
 int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		   struct dn_error *error);

@@ -118,6 +118,7 @@ void dir_file_release(struct dir_file **held)
 	if (!--file->holders)
 		idle_enter(file);
 	while (dir->idle && dir->idle_fds > dir->idle_fds_max)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed file has left the list */
 		file_shed(dir->idle, dir->idle->pinned);
 	pthread_mutex_unlock(&dir->lock);
 	dir_node_put(dir, node);

@@ -22,11 +22,12 @@ static size_t leaving_count;
 #ifdef __SANITIZE_THREAD__
 const char *__tsan_default_suppressions(void);
 
-/* Ceph's libraries are not instrumented, so the sanitizer cannot see their atomics. */
+/* Ceph's libraries are not instrumented, so the sanitizer cannot see their atomics. Nothing else
+ * here uses the C++ library. */
 const char *__tsan_default_suppressions(void)
 {
-	return "called_from_lib:libcephfs.so.2\ncalled_from_lib:libceph-common.so.2\n"
-	       "race:libceph-common.so.2\n";
+	return "race:libcephfs.so\nrace:libceph-common.so\nrace:libstdc++.so\n"
+	       "deadlock:libcephfs.so\ndeadlock:libceph-common.so\n";
 }
 #endif
 

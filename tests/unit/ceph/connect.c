@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "cluster.h"
@@ -36,11 +37,19 @@ static int attempt_main(char **argv)
 	/* Root may read any file. */
 	if (strstr(config.keyring, "unreadable") && !geteuid())
 		assert_ok(seteuid(NOBODY));
-	if (!dn_ceph_create(&config, &layer, &error)) {
+
+	int status = dn_ceph_create(&config, &layer, &error);
+
+	if (!status) {
 		DN_CALL(layer, destroy);
 		return EXIT_SUCCESS;
 	}
+	/* The leak checker must be able to trace us. */
+	assert_ok(seteuid(getuid()) | prctl(PR_SET_DUMPABLE, 1));
 	puts(error.text);
+	fflush(stdout);
+	if (status == -ETIMEDOUT)
+		_exit(EXIT_FAILURE);
 	return EXIT_FAILURE;
 }
 
