@@ -136,7 +136,7 @@ static int mount_make(const struct dn_arguments *arguments)
 	if (options[MOUNT_LOWER] ? union_take(arguments, &record, strings)
 				 : plain_take(arguments, &record, strings))
 		return DN_EXIT_USAGE;
-	record.read_only = options[MOUNT_READ_ONLY] || record.tree.consistency == DN_IMMUTABLE;
+	record.tree.read_only = options[MOUNT_READ_ONLY] || record.tree.consistency == DN_IMMUTABLE;
 
 	int status = change_prepare(arguments, &pool, &point, &error);
 

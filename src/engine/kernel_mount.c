@@ -109,7 +109,7 @@ static int helper_run(const char *const *argv, int socket, struct dn_error *comp
 	return wait_status ? -EPERM : 0;
 }
 
-static int helper_mount(const struct dn_kernel_mount *wanted, const char *options,
+static int helper_mount(const struct dn_kernel_mount_spec *wanted, const char *options,
 			struct dn_error *error)
 {
 	struct dn_pathname all =
@@ -135,7 +135,7 @@ static int helper_mount(const struct dn_kernel_mount *wanted, const char *option
 	return device;
 }
 
-static int unprivileged_mount(const struct dn_kernel_mount *wanted, struct dn_error *error)
+static int unprivileged_mount(const struct dn_kernel_mount_spec *wanted, struct dn_error *error)
 {
 	int device = helper_mount(wanted, DN_FUSE_OPTIONS, error);
 
@@ -143,7 +143,7 @@ static int unprivileged_mount(const struct dn_kernel_mount *wanted, struct dn_er
 	return device >= 0 ? device : helper_mount(wanted, "default_permissions", error);
 }
 
-static int privileged_mount(const struct dn_kernel_mount *wanted, struct dn_error *error)
+static int privileged_mount(const struct dn_kernel_mount_spec *wanted, struct dn_error *error)
 {
 	dn_autoclose int device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
 	char options[256];
@@ -177,7 +177,7 @@ static int point_unmount(const char *point, bool detach, struct dn_error *compla
 	return strstr(complaint->text, strerror(EBUSY)) ? -EBUSY : -EPERM;
 }
 
-int dn_kernel_mount(const struct dn_kernel_mount *wanted, dev_t *dev, struct dn_error *error)
+int dn_kernel_mount(const struct dn_kernel_mount_spec *wanted, dev_t *dev, struct dn_error *error)
 {
 	dn_autoclose int device = wanted->unprivileged ? unprivileged_mount(wanted, error)
 						       : privileged_mount(wanted, error);

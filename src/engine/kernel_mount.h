@@ -10,7 +10,7 @@
 
 #include "common/error.h"
 
-struct dn_kernel_mount {
+struct dn_kernel_mount_spec {
 	const char *pool;
 	const char *point; /* resolved */
 	bool read_only;
@@ -21,7 +21,7 @@ struct dn_kernel_mount {
 int dn_kernel_mount_check(const char *point, struct dn_error *error);
 
 /* Returns the /dev/fuse descriptor, which the caller owns, or -errno. */
-int dn_kernel_mount(const struct dn_kernel_mount *wanted, dev_t *dev, struct dn_error *error);
+int dn_kernel_mount(const struct dn_kernel_mount_spec *wanted, dev_t *dev, struct dn_error *error);
 
 /* The device number of the pool's mount at point, or 0. */
 dev_t dn_kernel_mount_find(const char *pool, const char *point);

@@ -32,9 +32,9 @@ json_t *dn_tree_to_json(const struct dn_tree *tree)
 	for (size_t i = 0; i < tree->lower_count; i++)
 		if (json_array_append_new(lowers, json_string(tree->lowers[i])) < 0)
 			return NULL;
-	return json_pack("{ss, ss?, sO, ss?, ss}", "type", tree->path ? "plain" : "union", "path",
-			 tree->path, "lower", lowers, "upper", tree->upper, "consistency",
-			 dn_consistency_name(tree->consistency));
+	return json_pack("{ss, ss?, sO, ss?, ss, sb}", "type", tree->path ? "plain" : "union",
+			 "path", tree->path, "lower", lowers, "upper", tree->upper, "consistency",
+			 dn_consistency_name(tree->consistency), "read_only", tree->read_only);
 }
 
 int dn_tree_parse(json_t *json, struct dn_tree *tree)
@@ -43,6 +43,7 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 	const char *name = json_string_value(json_object_get(json, "consistency"));
 	int mode = name ? dn_consistency_parse(name) : -EINVAL;
 
+	tree->read_only = json_is_true(json_object_get(json, "read_only"));
 	tree->path = json_string_value(json_object_get(json, "path"));
 	tree->upper = json_string_value(json_object_get(json, "upper"));
 	tree->lower_count = json_array_size(lowers);
@@ -60,9 +61,9 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 
 json_t *dn_mount_record_to_json(const struct dn_mount_record *record)
 {
-	json_auto_t *json = json_pack("{ss, sb, sb, ss, sI}", "mount_point", record->point,
-				      "read_only", record->read_only, "fuse", record->fuse, "id",
-				      record->id, "dev", (json_int_t)record->dev);
+	json_auto_t *json =
+		json_pack("{ss, sb, ss, sI}", "mount_point", record->point, "fuse", record->fuse,
+			  "id", record->id, "dev", (json_int_t)record->dev);
 
 	if (json_object_update_new(json, dn_tree_to_json(&record->tree)) < 0)
 		return NULL;
@@ -71,13 +72,12 @@ json_t *dn_mount_record_to_json(const struct dn_mount_record *record)
 
 int dn_mount_record_parse(json_t *json, struct dn_mount_record *record)
 {
-	int read_only, fuse;
+	int fuse;
 	json_int_t dev;
 
-	if (json_unpack(json, "{ss, sb, sb, ss, sI}", "mount_point", &record->point, "read_only",
-			&read_only, "fuse", &fuse, "id", &record->id, "dev", &dev) < 0)
+	if (json_unpack(json, "{ss, sb, ss, sI}", "mount_point", &record->point, "fuse", &fuse,
+			"id", &record->id, "dev", &dev) < 0)
 		return -EBADMSG;
-	record->read_only = read_only;
 	record->fuse = fuse;
 	record->dev = (dev_t)dev;
 	return dn_tree_parse(json, &record->tree);

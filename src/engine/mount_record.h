@@ -14,8 +14,9 @@ enum {
 
 /* A tree of the backend: plain, or a union. Paths are normalized. */
 struct dn_tree {
-	const char *path; /* of a plain tree; else NULL */
-	enum dn_consistency consistency;
+	bool read_only;
+	enum dn_consistency consistency; /* of the path, or of the top layer */
+	const char *path;		 /* of a plain tree; else NULL */
 
 	const char *upper; /* or NULL */
 	const char *lowers[DN_LOWERS_MAX];
@@ -26,7 +27,6 @@ struct dn_mount_record {
 	const char *id; /* random: tells this mount from a later one at the same place */
 	const char *point;
 	struct dn_tree tree;
-	bool read_only;
 	bool fuse;
 	dev_t dev; /* of the kernel's mount */
 };

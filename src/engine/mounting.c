@@ -61,8 +61,8 @@ static void mount_withdraw(struct dn_channel *channel, const char *id, bool wait
 static int mount_try(struct dn_channel *channel, struct dn_mount_record record,
 		     struct dn_error *error)
 {
-	const struct dn_kernel_mount kernel = {channel->pool->name, record.point, record.read_only,
-					       geteuid() != 0};
+	const struct dn_kernel_mount_spec kernel = {channel->pool->name, record.point,
+						    record.tree.read_only, geteuid() != 0};
 	char id[DN_TOKEN_BYTES];
 	dn_autoclose int device = record.fuse ? dn_kernel_mount(&kernel, &record.dev, error) : -1;
 

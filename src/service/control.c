@@ -29,21 +29,21 @@ static const struct request {
 	{"umount-finish", dn_request_umount_finish, false},
 };
 
-bool dn_call_abandoned(const struct dn_call *call)
+bool dn_control_abandoned(const struct dn_control_call *call)
 {
 	struct pollfd watched = {.fd = call->connection->socket, .events = POLLRDHUP};
 
 	return poll(&watched, 1, 0) > 0;
 }
 
-bool dn_call_superseded(const struct dn_call *call)
+bool dn_control_superseded(const struct dn_control_call *call)
 {
 	int queued_bytes;
 
 	return !ioctl(call->connection->socket, FIONREAD, &queued_bytes) && queued_bytes > 0;
 }
 
-int dn_call_malformed(struct dn_call *call)
+int dn_control_malformed(struct dn_control_call *call)
 {
 	return dn_fail(
 		&call->error, -EBADMSG,
@@ -51,7 +51,7 @@ int dn_call_malformed(struct dn_call *call)
 		"created the pool");
 }
 
-static int call_dispatch(struct dn_call *call)
+static int call_dispatch(struct dn_control_call *call)
 {
 	const char *name = json_string_value(json_object_get(call->request, "request"));
 
@@ -63,7 +63,7 @@ static int call_dispatch(struct dn_call *call)
 			return -EAGAIN;
 		return requests[i].handle(call);
 	}
-	return dn_call_malformed(call);
+	return dn_control_malformed(call);
 }
 
 static json_t *failure_reply(int status, struct dn_error *error)
@@ -87,7 +87,7 @@ static bool request_serve(struct dn_connection *connection)
 	if (dn_socket_receive(connection->socket, &request, &fd) < 0)
 		return false;
 
-	struct dn_call call = {connection, connection->service, request, fd, NULL, {""}};
+	struct dn_control_call call = {connection, connection->service, request, fd, NULL, {""}};
 	int status = call_dispatch(&call);
 	json_auto_t *reply = status < 0 ? failure_reply(status, &call.error)
 					: json_pack("{sO?}", "result", call.result);

@@ -2,9 +2,9 @@
  *
  * Each connection has a thread, so a request may take as long as it needs. To add one, write a
  * handler, declare it below and list it in control.c. A handler that works on the backend opens a
- * stack (stack.h), which keeps mounts off its layers, and a long one asks dn_call_abandoned() now
- * and then. The command sends it with dn_channel_call(), with a descriptor if it has one to pass,
- * such as a pipe for progress, and a timeout_ms of DN_FOR_EVER.
+ * stack (stack.h), which keeps mounts off its layers, and a long one asks dn_control_abandoned()
+ * now and then. The command sends it with dn_channel_call(), with a descriptor if it has one to
+ * pass, such as a pipe for progress, and a timeout_ms of DN_FOR_EVER.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ struct dn_connection {
 	bool force;
 };
 
-struct dn_call {
+struct dn_control_call {
 	struct dn_connection *connection;
 	struct dn_service *service;
 	json_t *request; /* borrowed */
@@ -28,7 +28,7 @@ struct dn_call {
 };
 
 /* Returns 0, or -errno with call->error set. */
-typedef int dn_request_handler(struct dn_call *call);
+typedef int dn_request_handler(struct dn_control_call *call);
 
 dn_request_handler dn_request_status, dn_request_mount, dn_request_mount_withdraw,
 	dn_request_umount_begin, dn_request_umount_cancel, dn_request_umount_finish;
@@ -37,13 +37,13 @@ dn_request_handler dn_request_status, dn_request_mount, dn_request_mount_withdra
 void dn_request_umount_abandon(struct dn_connection *connection);
 
 /* Whether the command has stopped waiting for the reply. */
-bool dn_call_abandoned(const struct dn_call *call);
+bool dn_control_abandoned(const struct dn_control_call *call);
 
 /* Whether it has sent another request instead of waiting. */
-bool dn_call_superseded(const struct dn_call *call);
+bool dn_control_superseded(const struct dn_control_call *call);
 
 /* Explains that the request lacks something. Returns -EBADMSG. */
-int dn_call_malformed(struct dn_call *call);
+int dn_control_malformed(struct dn_control_call *call);
 
 /* Begins answering, though only `status` until the service is ready. Returns 0 or -errno. */
 int dn_control_start(struct dn_service *service);

@@ -77,7 +77,7 @@ static int table_enter(struct dn_instance *instance, bool resume, struct dn_erro
 	const struct dn_mount_record *record = &instance->record;
 	const struct dn_mount_spec spec = {
 		.layer = instance->stack.top,
-		.flags = (record->read_only ? DN_MOUNT_READ_ONLY : 0) |
+		.flags = (record->tree.read_only ? DN_MOUNT_READ_ONLY : 0) |
 			 (record->fuse ? 0 : DN_MOUNT_NO_FUSE),
 		.dev = record->dev,
 		.path = record->point,
@@ -218,8 +218,7 @@ int dn_instance_close(struct dn_instance *instance, bool force)
 
 void dn_instance_release(struct dn_instance *instance)
 {
-	/* The device number of a mount that is gone may already be another's. */
-	if (instance->in_table && !dn_instance_detached(instance))
+	if (instance->in_table)
 		dn_files_mount_reopen(instance->service->files, instance->slot);
 	instance_unhold(instance);
 }
@@ -277,6 +276,7 @@ static void instance_resume(struct dn_instance *instance)
 	if (status < 0) {
 		dn_log("cannot resume %s: %s", record->point, error.text);
 		dn_stack_close(service, &instance->stack);
+		dn_fuse_abandon(service->keeper, instance->slot);
 	}
 
 	DN_GUARD(&service->lock);
@@ -332,11 +332,9 @@ void dn_instances_resume_fuse(struct dn_service *service)
 		if (!instance)
 			continue;
 		if (instance->in_table && instance->record.fuse &&
-		    fuse_start(instance, -1, &error) < 0) {
+		    fuse_start(instance, -1, &error) < 0)
 			dn_log("%s has lost its kernel mount: %s", instance->record.point,
 			       error.text);
-			dn_instance_close(instance, true);
-		}
 		instance_unhold(instance);
 	}
 }

@@ -34,10 +34,10 @@ typedef bool dn_instance_match(const struct dn_instance *instance, const void *k
 int dn_instance_hold(struct dn_service *service, dn_instance_match *match, const void *key,
 		     struct dn_instance **instance, struct dn_error *error);
 
-/* Hides a held instance from ring clients; -EBUSY if one is using it, unless force. */
+/* Makes a held instance's ring calls wait; -EBUSY if a file is open over the ring, unless force. */
 int dn_instance_close(struct dn_instance *instance, bool force);
 
-/* Lets go of a held instance, which ring clients see again if the kernel still has it. */
+/* Lets go of a held instance, and lets its ring calls go on. */
 void dn_instance_release(struct dn_instance *instance);
 
 /* Cuts a closed instance off from the kernel, makes its data durable and frees it. If that fails,

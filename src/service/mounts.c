@@ -33,7 +33,7 @@ static bool leftover_matches(const struct dn_instance *instance, const void *key
 		dn_trees_conflict(&old->tree, &wanted->tree));
 }
 
-static int leftovers_remove(struct dn_call *call, const struct dn_mount_record *wanted)
+static int leftovers_remove(struct dn_control_call *call, const struct dn_mount_record *wanted)
 {
 	struct dn_instance *instance;
 	int status = 0;
@@ -46,15 +46,15 @@ static int leftovers_remove(struct dn_call *call, const struct dn_mount_record *
 	return status;
 }
 
-int dn_request_mount(struct dn_call *call)
+int dn_request_mount(struct dn_control_call *call)
 {
 	struct dn_mount_record record;
 
 	if (dn_mount_record_parse(call->request, &record) < 0 || record.fuse != (call->fd >= 0))
-		return dn_call_malformed(call);
+		return dn_control_malformed(call);
 	/* A command that gave up has sent mount-withdraw. One that was killed has not, and the
 	 * kernel's mount is still there to be served. */
-	if (dn_call_superseded(call))
+	if (dn_control_superseded(call))
 		return dn_fail(&call->error, -ECANCELED, "withdrawn");
 
 	int status = leftovers_remove(call, &record);
@@ -63,13 +63,13 @@ int dn_request_mount(struct dn_call *call)
 			  : dn_instance_mount(call->service, call->request, call->fd, &call->error);
 }
 
-int dn_request_mount_withdraw(struct dn_call *call)
+int dn_request_mount_withdraw(struct dn_control_call *call)
 {
 	struct dn_instance *instance;
 	const char *id;
 
 	if (json_unpack(call->request, "{ss}", "id", &id) < 0)
-		return dn_call_malformed(call);
+		return dn_control_malformed(call);
 
 	int status = dn_instance_hold(call->service, id_matches, id, &instance, &call->error);
 
@@ -79,7 +79,7 @@ int dn_request_mount_withdraw(struct dn_call *call)
 	return dn_instance_remove(instance, true, &call->error);
 }
 
-int dn_request_umount_begin(struct dn_call *call)
+int dn_request_umount_begin(struct dn_control_call *call)
 {
 	struct dn_connection *connection = call->connection;
 	const char *pool = call->service->pool.name, *point;
@@ -88,7 +88,7 @@ int dn_request_umount_begin(struct dn_call *call)
 
 	if (connection->unmounting ||
 	    json_unpack(call->request, "{ss, sb}", "mount_point", &point, "force", &force) < 0)
-		return dn_call_malformed(call);
+		return dn_control_malformed(call);
 
 	int status = dn_instance_hold(call->service, point_matches, point, &instance, &call->error);
 
@@ -121,29 +121,32 @@ static struct dn_instance *unmounting_take(struct dn_connection *connection)
 	return instance;
 }
 
-int dn_request_umount_cancel(struct dn_call *call)
+int dn_request_umount_cancel(struct dn_control_call *call)
 {
 	struct dn_instance *instance = unmounting_take(call->connection);
 
 	if (!instance)
-		return dn_call_malformed(call);
+		return dn_control_malformed(call);
 	dn_instance_release(instance);
 	return 0;
 }
 
-/* Every mount namespace made since has a copy of the mount, mostly without knowing. */
+/* Every mount namespace made since has a copy of the mount, mostly without knowing. So a copy
+ * counts only while files are open in it. */
 static bool used_elsewhere(struct dn_instance *instance)
 {
-	return instance->fuse && !dn_fuse_ended(instance->fuse, KERNEL_END_MS);
+	return instance->fuse && dn_files_mount_in_use(instance->service->files, instance->slot) &&
+	       !dn_fuse_ended(instance->fuse, KERNEL_END_MS) &&
+	       dn_files_mount_in_use(instance->service->files, instance->slot);
 }
 
-int dn_request_umount_finish(struct dn_call *call)
+int dn_request_umount_finish(struct dn_control_call *call)
 {
 	struct dn_instance *instance = unmounting_take(call->connection);
 	bool force = call->connection->force;
 
 	if (!instance)
-		return dn_call_malformed(call);
+		return dn_control_malformed(call);
 	if (force || !used_elsewhere(instance))
 		return dn_instance_remove(instance, force, &call->error);
 	dn_error_set(&call->error,

@@ -177,10 +177,13 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 		  const char *user, bool create, struct dn_error *error)
 {
 	int status = dn_stack_open_branches(service, stack, tree, user, create, error);
+	/* An upper layer that we have just made must be formatted, even to be only read. */
+	bool fresh = tree->upper && stack->found_length < strlen(tree->upper);
 	const struct dn_union_config config = {.upper = stack->upper,
 					       .lowers = stack->lowers,
 					       .lower_names = tree->lowers,
-					       .lower_count = tree->lower_count};
+					       .lower_count = tree->lower_count,
+					       .read_only = tree->read_only && !fresh};
 	struct dn_layer *top = stack->upper;
 
 	if (status < 0)

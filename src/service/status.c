@@ -67,7 +67,7 @@ static json_t *service_describe(struct dn_service *service, bool ready)
 			 "calls", "files", "cache", "mounts", mounts_describe(service));
 }
 
-int dn_request_status(struct dn_call *call)
+int dn_request_status(struct dn_control_call *call)
 {
 	bool ready = !dn_service_await(call->service, READY_GRACE_MS, NULL);
 	json_auto_t *figures = ready ? figures_describe(call->service) : json_object();
