@@ -13,7 +13,7 @@ packages_of() {
 			libzydis-dev uthash-dev libcmocka-dev
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
-	test) echo acl attr fio jq musl-tools procps python3 python3-pytest sqlite3 strace ;;
+	test) echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest sqlite3 strace ;;
 	lint) echo clang-format clang-tidy jq mypy python3-pytest python3-venv shellcheck ;;
 	*)
 		echo "there is no package group '$1': use build, ceph, test or lint" >&2

@@ -16,7 +16,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import BUILD, Backend, Cluster, Pool, Site, Union  # noqa: E402
+from harness import BUILD, Backend, Cluster, Disk, Pool, Site, Union  # noqa: E402
 from harness.backend import cluster_open  # noqa: E402
 
 TIMEOUT_S = 180
@@ -32,11 +32,9 @@ def pytest_sessionstart() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    for item in items:
-        if "cluster" in getattr(item, "fixturenames", ()):
-            item.add_marker("ceph")
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if "cluster" in getattr(item, "fixturenames", ()):
+        item.add_marker("ceph")
 
 
 @pytest.fixture
@@ -74,6 +72,13 @@ def cluster() -> Iterator[Cluster]:
 def dir_backend(site: Site) -> Backend:
     root = site.mkdir("backend")
     return Backend("dir", [f"--backend=dir:{root}"], root)
+
+
+@pytest.fixture
+def disk(site: Site) -> Disk:
+    made = Disk(site.dir, "64M")
+    site.own_mounts.append(made.root)
+    return made
 
 
 @pytest.fixture

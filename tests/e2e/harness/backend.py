@@ -5,6 +5,7 @@ import dataclasses
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -27,6 +28,33 @@ class Backend:
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             (top / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return top
+
+
+class Disk(Backend):
+    """A dir backend on a small ext4 filesystem of its own, which can fill up or freeze."""
+
+    def __init__(self, scratch: Path, size: str) -> None:
+        image, root = scratch / "disk.img", scratch / "disk"
+        root.mkdir()
+        subprocess.run(["mkfs.ext4", "-q", "-m0", image, size], check=True, capture_output=True)
+        subprocess.run(["mount", "-o", "loop", image, root], check=True)
+        super().__init__("dir", [f"--backend=dir:{root}"], root)
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Whoever writes to it meanwhile is stuck in the kernel, and cannot be killed."""
+
+        def thaw() -> None:
+            subprocess.run(["fsfreeze", "--unfreeze", self.root], capture_output=True)
+
+        timer = threading.Timer(120, thaw)
+        subprocess.run(["fsfreeze", "--freeze", self.root], check=True)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            thaw()
 
 
 @dataclasses.dataclass

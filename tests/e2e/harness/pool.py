@@ -1,14 +1,16 @@
 """A pool of a site, driven through the danaus command as a user would."""
 
+import contextlib
 import dataclasses
 import os
 import secrets
 import signal
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harness.backend import Backend
-from harness.host import is_alive, wait_until
+from harness.host import is_alive, process_field, threads_of, wait_until
 from harness.site import BASH, Program, Result, Site, Word
 
 
@@ -57,6 +59,21 @@ class Pool:
     @property
     def supervisor_pid(self) -> int:
         return int(self.status()["supervisor"]["pid"])
+
+    @contextlib.contextmanager
+    def service_stopped(self) -> Iterator[int]:
+        """Yields its pid."""
+        pid = self.service_pid
+        os.kill(pid, signal.SIGSTOP)
+        wait_until(
+            lambda: all(process_field(thread, "State")[:1] in "T" for thread in threads_of(pid)),
+            "the service stops",
+        )
+        try:
+            yield pid
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
     def kill_service(self) -> None:
         """Returns once the next one is serving."""

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -24,6 +25,7 @@ Word = str | Path | int
 Result = subprocess.CompletedProcess[str]
 
 BASH = ("bash", "-euo", "pipefail", "-c")
+PYTHON = ("/usr/bin/python3", "-I", "-u", "-c")
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
 # The promise to users, and so not a measure of this machine's speed.
@@ -65,6 +67,7 @@ class Site:
         self.env = {name: value for name, value in os.environ.items() if name != "DANAUS_SOCKET"}
         self.env.update(LC_ALL="C", DANAUS_TEST_SITE=self.name)
         self.move(self.dir / "state", self.dir / "run")
+        self.own_mounts: list[Path] = []  # the test's, to unmount after the pools have gone
         self.cluster: Cluster | None = None
         self.killed_a_pool = False  # and so left a session there
         self._programs: list[Program] = []
@@ -78,6 +81,13 @@ class Site:
         path = self.dir / (name or f"d{secrets.token_hex(3)}")
         path.mkdir(parents=True)
         return path
+
+    def install(self, prefix: str) -> None:
+        """Uses a copy of the build from now on, which every user can reach."""
+        for name in ("bin", "lib", "libexec"):
+            shutil.copytree(host.BUILD / name, self.dir / prefix / name, symlinks=True)
+        self.run("chmod", "-R", "a+rX", self.dir / prefix)
+        self.command = self.dir / prefix / "bin/danaus"
 
     def start(
         self, *words: Word, cwd: Path | None = None, env: Mapping[str, str] | None = None
@@ -164,7 +174,10 @@ class Site:
                 if program.process.returncode is None:
                     program.process.kill()
                     program.process.wait()
-            complaints = self._pools_destroy() + sorted(self.traces())
+            refusals = self._pools_destroy()
+            for point in self.own_mounts:
+                self.run("umount", "--lazy", point)
+            complaints = refusals + sorted(self.traces())
         finally:
             if complaints:
                 self.kill_everything()
