@@ -13,6 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ring/borrow.h"
+
 #define KEEP_S 86400.0
 
 /* The kernel sets this bit in the id of a request that it sends again. */
@@ -52,7 +54,12 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 					.mount = mount->slot,
 					.uid = header->uid,
 					.gid = header->gid,
+					.thread = header->pid,
 					.in_group = caller_in_group};
+	if (header->opcode == FUSE_WRITE)
+		serving.call.kill_setid =
+			((const struct fuse_write_in *)(header + 1))->write_flags &
+			FUSE_WRITE_KILL_SUIDGID;
 	if (header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
 	    header->opcode != FUSE_INIT && header->opcode != FUSE_INTERRUPT)
 		dn_kernel_count_request(mount->files);
@@ -157,7 +164,7 @@ static void on_init(void *data, struct fuse_conn_info *connection)
 	/* The kernel clears set-id bits and truncates by requests of their own. */
 	connection->want =
 		FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS |
-		FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK |
+		FUSE_CAP_IOCTL_DIR | FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK |
 		(mount->described.stable ? FUSE_CAP_CACHE_SYMLINKS : FUSE_CAP_AUTO_INVAL_DATA);
 	connection->want &= connection->capable;
 	connection->max_write = DN_PAYLOAD_BYTES;
@@ -408,6 +415,26 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
 		fuse_reply_lseek(request, result);
 }
 
+static void on_ioctl(fuse_req_t request, fuse_ino_t id, int command, void *argument,
+		     struct fuse_file_info *file, unsigned flags, const void *in, size_t in_size,
+		     size_t out_size)
+{
+	struct dn_borrowed borrowed = {.handle = file->fh};
+	unsigned which = command;
+	int status = -ENOTTY;
+
+	(void)id, (void)argument, (void)flags, (void)in, (void)in_size;
+	if (which == DN_IOC_ANNOUNCE)
+		status = dn_kernel_announce(call_of(request), file->fh);
+	else if (which == DN_IOC_BORROW || which == DN_IOC_BORROW_QUIET)
+		status = dn_kernel_lend(call_of(request), file->fh, which == DN_IOC_BORROW_QUIET,
+					&borrowed.node);
+	if (status)
+		reply_status(request, status);
+	else
+		fuse_reply_ioctl(request, 0, &borrowed, dn_min(out_size, sizeof(borrowed)));
+}
+
 /* Returns the bytes used in to, which has room for size. */
 static size_t entries_convert(fuse_req_t request, const char *from, size_t from_size, char *to,
 			      size_t size)
@@ -524,6 +551,7 @@ const struct fuse_lowlevel_ops dn_fuse_operations = {
 	.fsync = on_fsync,
 	.fallocate = on_fallocate,
 	.lseek = on_lseek,
+	.ioctl = on_ioctl,
 	.opendir = on_open,
 	.readdir = on_readdir,
 	.fsyncdir = on_fsync,

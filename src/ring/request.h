@@ -63,7 +63,20 @@ enum dn_op {
 		       * whatever its names and mode have become: with O_CREAT | O_EXCL for a
 		       * regular file, and plainly for a directory */
 
+	/* node, mode (a thread id): that thread's next FUSE open of the node is quiet; see borrow.h
+	 */
+	DN_OP_EXPECT_OPEN,
+	/* node, flags (DN_WATCH_): an inotify watch has been added. Until the kernel forgets the
+	 * node, calls on it and on its entries are handed over, so that the watcher hears of them.
+	 */
+	DN_OP_WATCH,
+
 	DN_OP_COUNT
+};
+
+enum {
+	DN_WATCH_CHANGES = 1 << 0,
+	DN_WATCH_READS = 1 << 1, /* opens, reads and closes too */
 };
 
 struct dn_request {
@@ -86,7 +99,8 @@ enum {
 	DN_MAY_EXECUTE = 1, /* as X_OK, W_OK and R_OK */
 	DN_MAY_WRITE = 2,
 	DN_MAY_READ = 4,
-	/* It may be mapped shared and writable: its data must be read through the kernel. */
+	/* It may be mapped shared and writable, or its reads are watched: its data must be read
+	 * through the kernel. */
 	DN_NODE_KERNEL_DATA = 1 << 3,
 	/* It may be opened for reading by pinning it, with no request. */
 	DN_NODE_PINNABLE = 1 << 4,

@@ -372,11 +372,17 @@ static int back_open(struct dn_back *back)
 	return dn_members_adopt(&back->members);
 }
 
+static void settle(void *back)
+{
+	dn_back_settle(back);
+}
+
 static int back_run(struct dn_back *back)
 {
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++)
 		sessions_adopt(back, &back->members.slots[slot]);
 	dn_files_recover(back->config.files);
+	dn_sessions_set_settler(back->config.files, settle, back);
 
 	int status = dn_members_start(&back->members);
 

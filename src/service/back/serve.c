@@ -128,6 +128,10 @@ static int64_t serve_plain(struct serving *s)
 		return dn_call_listxattr(call, r->node, s->payload, room(s));
 	case DN_OP_PATH:
 		return dn_call_path(call, r->node, s->payload, PATH_MAX);
+	case DN_OP_EXPECT_OPEN:
+		return dn_call_expect_open(call, r->node, r->mode);
+	case DN_OP_WATCH:
+		return dn_call_watch(call, r->node, r->flags);
 	case DN_OP_TICKET:
 		return dn_call_ticket(call, file_of(s), s->payload, PATH_MAX);
 	default:

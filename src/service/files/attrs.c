@@ -80,7 +80,7 @@ int dn_attrs_drop_privilege(struct dn_call *call, struct dn_vnode *node)
 	struct dn_attr attr;
 	int status;
 
-	if (!call->identity || node->unprivileged)
+	if ((!call->identity && !call->kill_setid) || node->unprivileged)
 		return 0;
 	if ((status = dn_node_attr(node, &attr)) || (status = capabilities_drop(node)))
 		return status;
@@ -88,7 +88,7 @@ int dn_attrs_drop_privilege(struct dn_call *call, struct dn_vnode *node)
 
 	uint32_t mode = mode_without_setid(call, &attr);
 
-	if (mode == attr.mode || dn_access_capable(call, CAP_FSETID))
+	if (mode == attr.mode || (call->identity && dn_access_capable(call, CAP_FSETID)))
 		return 0;
 	attr.mode = mode;
 	return DN_NODE_CALL(node, setattr, &attr, DN_SET_MODE);

@@ -23,7 +23,8 @@ struct dn_call {
 
 	/* From the kernel only. */
 	uint32_t mount;
-	uint32_t uid, gid;
+	uint32_t uid, gid, thread;
+	bool kill_setid; /* a write that bypassed its cache, by one who may not keep set-id bits */
 	bool (*in_group)(struct dn_call *call, uint32_t gid);
 
 	struct dn_intent *intent; /* the table's own */
@@ -94,4 +95,6 @@ int dn_call_setxattr(struct dn_call *call, dn_node_id node, const char *name, co
 
 ssize_t dn_call_mounts(struct dn_call *call, void *entries, size_t size);
 ssize_t dn_call_path(struct dn_call *call, dn_node_id node, char *path, size_t size);
+int dn_call_expect_open(struct dn_call *call, dn_node_id node, uint32_t thread);
+int dn_call_watch(struct dn_call *call, dn_node_id node, uint32_t events);
 ssize_t dn_call_ticket(struct dn_call *call, struct dn_file_ref file, char *path, size_t size);

@@ -66,6 +66,8 @@ void dn_identity_close(struct dn_files *files, uint32_t slot)
 			files->kept->nodes[i].readers &= others;
 		}
 	}
+	for (uint32_t i = 1; i < files->kept->handle_limit; i++)
+		files->kept->handles[i].borrowers &= others;
 	dn_intents_discard(files, slot);
 	identity->kept->used = false;
 }
@@ -138,6 +140,26 @@ void dn_sessions_sweep(struct dn_files *files)
 {
 	dn_handles_close_if(files, abandoned, NULL);
 	dn_hidden_sweep(files);
+}
+
+void dn_sessions_set_settler(struct dn_files *files, void (*settle)(void *context), void *context)
+{
+	files->settle = settle;
+	files->settle_context = context;
+}
+
+uint64_t dn_identities_of(struct dn_files *files, uint32_t uid)
+{
+	uint64_t set = 0;
+
+	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
+		struct dn_identity *identity = &files->identities[slot];
+		DN_GUARD(&identity->lock);
+
+		if (identity->segment && identity->kept->credentials.uid == uid)
+			set |= dn_identity_bit(identity);
+	}
+	return set;
 }
 
 void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats)

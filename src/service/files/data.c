@@ -10,6 +10,7 @@
 #include "service/files/intents.h"
 #include "service/files/nodes.h"
 #include "service/files/publish.h"
+#include "service/files/sharing.h"
 
 static bool range_valid(uint64_t offset, uint64_t size)
 {
@@ -38,7 +39,9 @@ ssize_t dn_call_read(struct dn_call *call, struct dn_file_ref file, void *buffer
 
 	DN_SHARE(node);
 
-	if (call->identity && node->kernel_mappable)
+	if (!call->identity)
+		dn_sharing_kernel_copies(node);
+	else if (dn_sharing_kernel_reads(node))
 		return DN_HAND_OVER;
 	result = DN_NODE_CALL(node, read, buffer, size, offset,
 			      dn_access_audience(call, node, true));
@@ -75,6 +78,8 @@ static ssize_t write_locked(struct dn_call *call, struct dn_vnode *node, const v
 	if (result || (result = dn_attrs_drop_privilege(call, node)) ||
 	    (append && (result = append_begin(call, node, size, offset))))
 		return result;
+	if (!call->identity)
+		dn_sharing_kernel_copies(node);
 	if (range_valid(*offset, size)) {
 		dn_withdraw_spans(node, *offset, size);
 		result = DN_NODE_CALL(node, write, buffer, size, *offset, audience);
@@ -152,7 +157,7 @@ int64_t dn_call_seek(struct dn_call *call, struct dn_file_ref file, uint64_t off
 
 	DN_SHARE(node);
 
-	if (call->identity && node->kernel_mappable)
+	if (call->identity && node->opens.mappable)
 		return DN_HAND_OVER;
 	return DN_NODE_CALL(node, seek, offset, whence);
 }
@@ -161,7 +166,7 @@ static bool kernel_may_have_written(struct dn_vnode *node)
 {
 	DN_SHARE(node);
 
-	return node->kernel_mappable;
+	return node->opens.mappable;
 }
 
 int dn_call_fsync(struct dn_call *call, struct dn_file_ref file)

@@ -13,6 +13,7 @@
 #include "service/files/nodes.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
+#include "service/files/sharing.h"
 
 uint32_t dn_open_rights(uint32_t flags)
 {
@@ -41,10 +42,11 @@ static dn_node_id handle_read(const struct dn_call *call, dn_handle_id id, uint3
 
 	const struct dn_kept_handle *handle = record_of(call->files, id);
 	dn_node_id node = handle->node;
-	uint32_t owner = handle->owner;
+	bool usable = handle->owner == owner_of(call) ||
+		      (call->identity && (handle->borrowers & dn_identity_bit(call->identity)));
 
 	*flags = handle->flags;
-	return handle->id == id && owner == owner_of(call) ? node : 0;
+	return handle->id == id && usable ? node : 0;
 }
 
 int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
@@ -81,18 +83,6 @@ bool dn_handle_owned(const struct dn_files *files, const struct dn_kept_handle *
 	       identity->sessions[dn_session_slot(session)].id == session;
 }
 
-static void node_count(struct dn_vnode *node, const struct dn_kept_handle *handle, int step)
-{
-	node->handles += step;
-	if (handle->owner != DN_OWNER_KERNEL || !S_ISREG(node->kept->type))
-		return;
-	node->kernel_handles += step;
-	if ((handle->flags & O_ACCMODE) == O_RDWR) {
-		node->kernel_mappable += step;
-		dn_withdraw_record(node);
-	}
-}
-
 void dn_handles_restore(struct dn_files *files)
 {
 	for (uint32_t i = 1; i < files->kept->handle_limit; i++) {
@@ -105,7 +95,7 @@ void dn_handles_restore(struct dn_files *files)
 		}
 		dn_slots_mark(&files->handle_slots, i);
 		files->handle_count++;
-		node_count(node, handle, 1);
+		dn_sharing_count(node, handle->flags, 1);
 	}
 }
 
@@ -123,6 +113,7 @@ static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t f
 	handle->flags = flags;
 	handle->owner = owner_of(call);
 	handle->session = call->session;
+	handle->borrowers = 0;
 	if (call->identity &&
 	    (!dn_handle_owned(files, handle) || node->mount->state == DN_MOUNT_LEAVING)) {
 		dn_slots_give(&files->handle_slots, index);
@@ -143,10 +134,9 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 
 	if (handle->id != id)
 		return;
-	/* An open has completed, so the kernel has dropped any stale pages. */
 	if (handle->owner == DN_OWNER_KERNEL)
-		node->kernel_pages_good = true;
-	node_count(node, handle, -1);
+		dn_sharing_kernel_opened(node);
+	dn_sharing_count(node, handle->flags, -1);
 
 	pthread_mutex_lock(&files->lock);
 	handle->id = 0;
@@ -155,45 +145,42 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 	pthread_mutex_unlock(&files->lock);
 
 	dn_hidden_release(node);
-	if (!node->handles && node->lower)
+	if (!node->opens.all && node->lower)
 		DN_NODE_CALL(node, idle);
 	dn_node_put(node);
 }
 
-static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t flags,
+static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t open_flags,
 		       struct dn_opened *opened)
 {
-	bool stable = node->mount->layer->stable;
-	/* A write-only file is never mapped, so it loses nothing by bypassing the kernel's cache.
-	 */
-	bool unsure = stable ? node->kernel_size_stale : (flags & O_ACCMODE) == O_WRONLY;
-	uint32_t kept_flags = 0;
+	uint32_t flags = 0;
 
 	if (!call->intent)
 		dn_intent_end(dn_intent_prepare(call, DN_INTENT_OPEN), 0);
-	if (handle_read(call, call->intent->handle, &kept_flags) != node->id) {
-		kept_flags = flags & (!call->identity && unsure ? O_ACCMODE | O_APPEND : O_ACCMODE);
+	opened->keep_pages = false;
+	if (handle_read(call, call->intent->handle, &flags) != node->id) {
+		flags = call->identity ? open_flags & O_ACCMODE
+				       : dn_sharing_kernel_opens(call, node, open_flags, opened);
 
-		int status = record_create(call, node, kept_flags);
+		int status = record_create(call, node, flags);
 
 		if (status)
 			return status;
 		dn_node_hold(node);
-		node_count(node, record_of(call->files, call->intent->handle), 1);
+		dn_sharing_count(node, flags, 1);
 	}
 	opened->handle = call->intent->handle;
-	opened->keep_pages = stable && node->kernel_pages_good;
-	opened->uncached = kept_flags & O_APPEND;
+	opened->uncached = flags & O_APPEND;
 	return 0;
 }
 
 int dn_handle_open_entry(struct dn_call *call, struct dn_vnode *node, uint32_t flags,
 			 struct dn_opened *opened)
 {
-	int status = handle_open(call, node, flags, opened);
+	int status = dn_publish_entry(call, node, &opened->info);
 
-	if (!status && (status = dn_publish_entry(call, node, &opened->info)))
-		handle_close(node, opened->handle);
+	if (!status && (status = handle_open(call, node, flags, opened)) && !call->identity)
+		dn_kernel_forget(call, node->id, 1);
 	return status;
 }
 
@@ -228,9 +215,12 @@ void dn_handles_close_if(struct dn_files *files,
 /* A close that finds nothing is one that a dead service has already carried out. */
 int dn_call_close(struct dn_call *call, dn_handle_id handle)
 {
-	uint32_t flags;
+	uint32_t flags = 0;
+	dn_node_id node = handle_read(call, handle, &flags);
 
-	close_by_id(call->files, handle, handle_read(call, handle, &flags));
+	if (node && call->identity && (flags & DN_HANDLE_KERNEL))
+		return -EBADF;
+	close_by_id(call->files, handle, node);
 	return 0;
 }
 
@@ -262,11 +252,34 @@ static int open_check(struct dn_call *call, struct dn_vnode *node, uint32_t flag
 	    (status = dn_access_check(call, node, &attr, wanted)) ||
 	    ((flags & O_NOATIME) && (status = dn_access_check_owner(call, &attr))))
 		return status;
-	/* Only the kernel knows whether it is executing the file, or has it mapped. */
-	if (node->kernel_mappable || ((wanted & DN_MAY_WRITE) && node->kernel_handles))
+	/* The kernel knows whether an execution still forbids writing, and reports to watchers. */
+	if (dn_sharing_watched(node, DN_WATCH_READS) ||
+	    ((wanted & DN_MAY_WRITE) &&
+	     (node->opens.executing || dn_sharing_watched(node, DN_WATCH_CHANGES))))
 		return DN_HAND_OVER;
 	/* It lost its last name since the client's walk. */
 	return node->kept->fate == DN_NODE_LINKED ? 0 : -ESTALE;
+}
+
+static int open_prepare(struct dn_call *call, struct dn_vnode *node, uint32_t flags)
+{
+	if (!call->identity)
+		return dn_sharing_kernel_may_open(node, flags);
+
+	int status = open_check(call, node, flags);
+
+	return !status && (flags & O_TRUNC) ? dn_attrs_truncate(call, node) : status;
+}
+
+static int open_node(struct dn_call *call, struct dn_vnode *node, uint32_t flags,
+		     struct dn_opened *opened)
+{
+	DN_EXCLUDE(node);
+	int status = dn_intent_replay(call) ? 0 : open_prepare(call, node, flags);
+
+	if (!status && call->identity)
+		status = dn_publish(call, node, 0, &opened->info);
+	return status ? status : handle_open(call, node, flags, opened);
 }
 
 int dn_call_open(struct dn_call *call, dn_node_id id, uint32_t flags, struct dn_opened *opened)
@@ -274,20 +287,11 @@ int dn_call_open(struct dn_call *call, dn_node_id id, uint32_t flags, struct dn_
 	dn_autoput struct dn_vnode *node = NULL;
 	int status = dn_node_get(call, id, &node);
 
-	if (status)
+	if (status || (status = open_node(call, node, flags, opened)) != -ETXTBSY ||
+	    !call->files->settle)
 		return status;
-
-	DN_EXCLUDE(node);
-
-	if (!dn_intent_replay(call) && call->identity) {
-		if ((status = open_check(call, node, flags)))
-			return status;
-		if ((flags & O_TRUNC) && (status = dn_attrs_truncate(call, node)))
-			return status;
-	}
-	if (call->identity && (status = dn_publish(call, node, 0, &opened->info)))
-		return status;
-	return handle_open(call, node, flags, opened);
+	call->files->settle(call->files->settle_context);
+	return open_node(call, node, flags, opened);
 }
 
 int dn_call_dup(struct dn_call *call, dn_handle_id handle, dn_handle_id *copy)
@@ -305,5 +309,47 @@ int dn_call_dup(struct dn_call *call, dn_handle_id handle, dn_handle_id *copy)
 	dn_intent_replay(call);
 	status = handle_open(call, node, flags, &opened);
 	*copy = opened.handle;
+	return status;
+}
+
+/* Clears and sets flags of one of the kernel's handles, whose node's lock is held exclusively. */
+static void handle_change(struct dn_vnode *node, struct dn_kept_handle *handle, uint32_t clear,
+			  uint32_t set)
+{
+	dn_sharing_count(node, handle->flags, -1);
+	handle->flags = (handle->flags & ~clear) | set;
+	dn_sharing_count(node, handle->flags, 1);
+}
+
+int dn_kernel_lend(struct dn_call *call, dn_handle_id id, bool quiet, dn_node_id *node_id)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	int status = dn_file_get(call, (struct dn_file_ref){.handle = id}, 0, &node, NULL);
+
+	if (status)
+		return status;
+
+	DN_EXCLUDE(node);
+	struct dn_kept_handle *handle = record_of(call->files, id);
+	uint64_t borrowers = dn_identities_of(call->files, call->uid);
+
+	dn_sharing_kernel_opened(node);
+	if (quiet && !(handle->flags & DN_HANDLE_ANNOUNCED))
+		handle_change(node, handle, 0, DN_HANDLE_QUIET);
+	handle->borrowers |= borrowers;
+	node->kept->reached |= borrowers;
+	*node_id = node->id;
+	return 0;
+}
+
+int dn_kernel_announce(struct dn_call *call, dn_handle_id id)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	int status = dn_file_get(call, (struct dn_file_ref){.handle = id}, 0, &node, NULL);
+	DN_EXCLUDE(node);
+
+	if (!status)
+		handle_change(node, record_of(call->files, id), DN_HANDLE_QUIET,
+			      DN_HANDLE_ANNOUNCED);
 	return status;
 }

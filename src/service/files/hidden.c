@@ -189,7 +189,7 @@ bool dn_hidden_needed(struct dn_vnode *node)
 {
 	if (!S_ISREG(node->kept->type) || node->mount->state == DN_MOUNT_LEAVING)
 		return false;
-	return node->handles || dn_pins_find(node, true);
+	return node->opens.all || dn_pins_find(node, true);
 }
 
 /* Where the directory comes and goes, its users take turns; elsewhere they need not. */
@@ -249,7 +249,7 @@ int dn_hidden_bind(struct dn_vnode *node)
 
 void dn_hidden_release(struct dn_vnode *node)
 {
-	if (node->kept->fate != DN_NODE_HIDDEN || node->handles)
+	if (node->kept->fate != DN_NODE_HIDDEN || node->opens.all)
 		return;
 	dn_withdraw_record(node);
 	if (dn_hidden_needed(node))

@@ -37,6 +37,8 @@ struct dn_kept_node {
 	char name[NAME_MAX + 1];
 
 	_Atomic uint64_t lookups; /* the kernel's count */
+	_Atomic bool kernel_has_pages;
+	_Atomic uint32_t watched; /* DN_WATCH_ bits */
 	/* Sets of identities. None gains by them more than it would by keeping a descriptor. */
 	_Atomic uint64_t reached; /* have been given the id */
 	_Atomic uint64_t readers; /* may have pinned it */
@@ -45,13 +47,21 @@ struct dn_kept_node {
 /* The owner of the kernel's handles. Other owners are identities. */
 #define DN_OWNER_KERNEL DN_IDENTITIES_MAX
 
+/* A handle's flags are these, its O_ACCMODE, and O_APPEND if the kernel does not know the size. */
+enum {
+	DN_HANDLE_KERNEL = 1 << 24,
+	DN_HANDLE_EXECUTES = 1 << 25,
+	DN_HANDLE_QUIET = 1 << 26,
+	DN_HANDLE_ANNOUNCED = 1 << 27,
+};
+
 struct dn_kept_handle {
 	_Atomic dn_handle_id id; /* 0 if free */
 	_Atomic dn_node_id node;
-	_Atomic uint32_t
-		flags; /* O_ACCMODE; and O_APPEND if the kernel's offsets are not trusted */
+	_Atomic uint32_t flags;
 	_Atomic uint32_t owner;
 	_Atomic uint32_t session;
+	_Atomic uint64_t borrowers; /* the identities that may use a handle of the kernel's */
 };
 
 enum dn_intent_state {

@@ -30,6 +30,13 @@ void dn_kernel_count_request(struct dn_files *files);
 /* The caller has reached the mount's root; see DN_MOUNT_UNPROVEN. */
 void dn_kernel_admit(struct dn_call *call);
 
+/* In the flags of an open that is for execve(2). */
+#define DN_OPEN_TO_EXECUTE 040
+
+/* The ioctls of ring/borrow.h. */
+int dn_kernel_lend(struct dn_call *call, dn_handle_id handle, bool quiet, dn_node_id *node);
+int dn_kernel_announce(struct dn_call *call, dn_handle_id handle);
+
 /* Redeem a ticket of dn_call_ticket(), for a regular file or for a directory. Each is a lookup. */
 int dn_kernel_ticket_open(struct dn_call *call, const char *name, uint32_t flags,
 			  struct dn_opened *opened);

@@ -16,6 +16,7 @@
 #include "service/files/hidden.h"
 #include "service/files/nodes.h"
 #include "service/files/publish.h"
+#include "service/files/sharing.h"
 
 #define REMEMBERED_BYTES_MAX (16 * DN_MIB)
 
@@ -242,6 +243,8 @@ ssize_t dn_call_readdir(struct dn_call *call, struct dn_file_ref file, uint64_t 
 
 	if (dir->kept->fate != DN_NODE_LINKED)
 		return -ENOENT;
+	if (call->identity && dn_sharing_kernel_reads(dir))
+		return DN_HAND_OVER;
 
 	struct dn_listing *listing = recall(dir, offset, &current);
 

@@ -232,15 +232,8 @@ void dn_kernel_describe(struct dn_files *files, uint32_t slot, struct dn_kernel_
 	*described = (struct dn_kernel_mount){mount->root->id, mount->layer->stable};
 }
 
-/* By user alone, as one user's processes trust each other. */
 void dn_kernel_admit(struct dn_call *call)
 {
-	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
-		struct dn_identity *identity = &call->files->identities[slot];
-		DN_GUARD(&identity->lock);
-
-		if (identity->segment && identity->kept->credentials.uid == call->uid)
-			call->files->mounts[call->mount].root->kept->reached |=
-				dn_identity_bit(identity);
-	}
+	call->files->mounts[call->mount].root->kept->reached |=
+		dn_identities_of(call->files, call->uid);
 }

@@ -7,6 +7,7 @@
 #include "service/files/listing.h"
 #include "service/files/nodes.h"
 #include "service/files/pins.h"
+#include "service/files/sharing.h"
 #include "service/files/views.h"
 
 /* Reading first spares the hot path a locked instruction. */
@@ -67,7 +68,7 @@ int dn_publish(struct dn_call *call, struct dn_vnode *node, uint64_t offset,
 		return status;
 	if (call->identity) {
 		file.info.flags = dn_access_rights(call, node, &file.info.attr) |
-				  (node->kernel_mappable ? DN_NODE_KERNEL_DATA : 0);
+				  (dn_sharing_kernel_reads(node) ? DN_NODE_KERNEL_DATA : 0);
 		set_add(&node->kept->reached, call->identity);
 	} else {
 		node->kernel_has_attrs = true;
@@ -159,14 +160,17 @@ static int kernel_drop_attrs(struct dn_vnode *node)
 
 static int kernel_let_go(struct dn_vnode *node, enum dn_change change)
 {
-	if (change == DN_CHANGE_NAME && node->kept->lookups)
+	/* A directory's parent hears of its attributes, not of its entries. */
+	bool watched = change == DN_CHANGE_ENTRIES ? node->kept->watched
+						   : dn_sharing_watched(node, DN_WATCH_CHANGES);
+
+	if (watched || (change == DN_CHANGE_NAME && node->kept->lookups) ||
+	    (change == DN_CHANGE_DATA && dn_sharing_kernel_writes(node)))
 		return DN_HAND_OVER;
-	if (change == DN_CHANGE_DATA && node->kernel_handles)
-		return DN_HAND_OVER;
-	if (change == DN_CHANGE_DATA) {
-		node->kernel_pages_good = false;
-		atomic_store_explicit(&node->kernel_size_stale, true, memory_order_relaxed);
-	}
+	if (change == DN_CHANGE_DATA)
+		dn_sharing_ring_writes(node);
+	/* Any invalidation may cost the kernel the reply that would have told it the size. */
+	atomic_store_explicit(&node->kernel_size_stale, true, memory_order_relaxed);
 	return kernel_drop_attrs(node);
 }
 
@@ -222,10 +226,15 @@ void dn_kernel_forget(struct dn_call *call, dn_node_id id, uint64_t lookups)
 		return;
 
 	uint64_t had = node->kept->lookups;
+	uint32_t watched = node->kept->watched;
 
 	while (!atomic_compare_exchange_weak(&node->kept->lookups, &had,
 					     had - dn_min(had, lookups)))
 		;
-	if (had && had <= lookups)
-		dn_node_put(node);
+	if (!had || had > lookups)
+		return;
+	/* A new lookup, and a watch on it, may have come meanwhile. */
+	if (watched && (watched = atomic_exchange(&node->kept->watched, 0)) && node->kept->lookups)
+		node->kept->watched |= watched;
+	dn_node_put(node);
 }

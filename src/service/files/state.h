@@ -57,6 +57,21 @@ struct dn_mount {
 	struct dn_kernel *kernel; /* likewise */
 };
 
+/* How many handles a node has. All but the first count those of a regular file only. */
+struct dn_opens {
+	uint32_t all;
+	uint32_t ring_writers;
+	uint32_t kernel;
+	uint32_t executing, loud; /* of the kernel's */
+	uint32_t mappable;	  /* of the loud: read-write */
+};
+
+/* A thread is about to make a quiet open. */
+struct dn_open_notice {
+	uint32_t thread, uid;
+	uint64_t until_ns;
+};
+
 /* A node of the table: one file of one mount. Its memory is never anything else, so a stale id may
  * be checked against it without a lock. */
 struct dn_vnode {
@@ -73,11 +88,12 @@ struct dn_vnode {
 	/* Shared to read the file or directory, or to tell anybody about it; exclusive to change
 	 * it. */
 	pthread_rwlock_t lock;
-	uint32_t handles, kernel_handles,
-		kernel_mappable; /* guarded by lock, as are the next four */
-	bool unprivileged;	 /* known to have no set-id bit and no capabilities */
-	bool kernel_pages_good;
+	struct dn_opens opens; /* guarded by lock, as are the next five */
+	struct dn_open_notice notice;
+	uint64_t retry_until_ns;
 	uint64_t spans_epoch;
+	bool unprivileged;	/* known to have no set-id bit and no capabilities */
+	bool kernel_pages_good; /* it has none that are stale */
 	_Atomic bool kernel_has_attrs;
 	_Atomic bool kernel_size_stale;
 	/* The identities whose views may hold its record, its spans, or names in it. */
@@ -122,6 +138,9 @@ struct dn_files {
 	_Atomic uint32_t left_count;
 	uint64_t replay_deadline_ns;
 
+	void (*settle)(void *context);
+	void *settle_context;
+
 	struct dn_mount mounts[DN_MOUNTS_MAX];
 	struct dn_identity identities[DN_IDENTITIES_MAX];
 };
@@ -134,6 +153,10 @@ static inline uint64_t dn_identity_bit(const struct dn_identity *identity)
 {
 	return (uint64_t)1 << identity->slot;
 }
+
+/* What the kernel vouches for goes to all of a user's identities, as their processes trust each
+ * other. */
+uint64_t dn_identities_of(struct dn_files *files, uint32_t uid);
 
 /* Takes the lowest identity out of a set that is not empty. */
 static inline struct dn_identity *dn_identity_pop(struct dn_files *files, uint64_t *set)

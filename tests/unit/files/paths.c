@@ -114,9 +114,11 @@ static void file_open_in_the_kernel_is_written_only_there(void **state)
 
 	assert_int_equal(CALL(t, ROOT, write, ours, "y", 1, &offset, 0), DN_HAND_OVER);
 	assert_reads(t, ROOT, HANDLE(ours), "x");
+	assert_reads(t, KERNEL, HANDLE(theirs), "x");
 	CALL(t, KERNEL, close, theirs);
 
 	theirs = open_path(t, KERNEL, "f", O_RDWR);
+	assert_reads(t, KERNEL, HANDLE(theirs), "x");
 	assert_int_equal(CALL(t, ROOT, read, HANDLE(ours), &byte, 1, 0), DN_HAND_OVER);
 	assert_int_equal(walk(t, ROOT, "f").flags & (DN_NODE_KERNEL_DATA | DN_NODE_PINNABLE),
 			 DN_NODE_KERNEL_DATA);
@@ -156,11 +158,79 @@ static void kernels_append_lands_at_the_end_though_its_size_is_stale(void **stat
 
 	dn_node_id node = walk(t, KERNEL, "f").id;
 
-	CALL(t, ROOT, write, open_path(t, ROOT, "f", O_WRONLY), "ring ", 5, &offset, O_APPEND);
-	CALL(t, KERNEL, open, node, O_WRONLY | O_APPEND, &opened);
+	dn_handle_id ours = open_path(t, ROOT, "f", O_WRONLY);
+
+	CALL(t, ROOT, write, ours, "ring ", 5, &offset, O_APPEND);
+	assert_int_equal(CALL(t, KERNEL, open, node, O_WRONLY | O_APPEND, &opened), -ESTALE);
+	/* This kernel repeats the open without asking for the size. */
+	assert_int_equal(CALL(t, KERNEL, open, node, O_WRONLY | O_APPEND, &opened), 0);
 	assert_true(opened.uncached);
 	CALL(t, KERNEL, write, opened.handle, "kernel", 6, &offset, O_APPEND);
 	assert_file_holds(t->below, "/f", "ring kernel");
+}
+
+static void quiet_open_leaves_the_file_to_the_ring_until_the_kernel_has_a_copy(void **state)
+{
+	struct table *t = *state;
+	struct dn_call kernel = call_of(t, KERNEL);
+	uint64_t offset = 0;
+	dn_node_id node;
+
+	put_file(t->below, "/f", "x");
+
+	dn_handle_id handle = open_path(t, KERNEL, "f", O_RDWR);
+
+	assert_int_equal(CALL(t, ROOT, write, handle, "y", 1, &offset, 0), -EBADF);
+	assert_int_equal(dn_kernel_lend(&kernel, handle, false, &node), 0);
+	assert_int_equal(CALL(t, ROOT, write, handle, "y", 1, &offset, 0), DN_HAND_OVER);
+	assert_int_equal(dn_kernel_lend(&kernel, handle, true, &node), 0);
+	assert_int_equal(CALL(t, ROOT, write, handle, "y", 1, &offset, 0), 1);
+	assert_int_equal(CALL(t, USER, write, handle, "z", 1, &offset, 0), -EBADF);
+	assert_int_equal(CALL(t, ROOT, close, handle), -EBADF);
+
+	assert_reads(t, KERNEL, HANDLE(handle), "y");
+	assert_int_equal(CALL(t, ROOT, write, handle, "z", 1, &offset, 0), DN_HAND_OVER);
+	assert_reads(t, ROOT, HANDLE(handle), "y");
+
+	dn_kernel_announce(&kernel, handle);
+	dn_kernel_lend(&kernel, handle, true, &node);
+	assert_int_equal(CALL(t, ROOT, read, HANDLE(handle), &node, 1, 0), DN_HAND_OVER);
+}
+
+static void file_is_not_executed_and_written_at_once(void **state)
+{
+	struct table *t = *state;
+	struct dn_opened opened;
+
+	put_file(t->below, "/f", "");
+
+	dn_handle_id writer = open_path(t, ROOT, "f", O_WRONLY);
+	dn_node_id node = walk(t, KERNEL, "f").id;
+
+	assert_int_equal(CALL(t, KERNEL, open, node, DN_OPEN_TO_EXECUTE, &opened), -ETXTBSY);
+	CALL(t, ROOT, close, writer);
+	assert_int_equal(CALL(t, KERNEL, open, node, DN_OPEN_TO_EXECUTE, &opened), 0);
+	assert_int_equal(CALL(t, ROOT, open, node, O_WRONLY, &opened), DN_HAND_OVER);
+}
+
+static void watched_directorys_changes_go_to_the_kernel_until_it_is_forgotten(void **state)
+{
+	struct table *t = *state;
+	struct dn_call kernel = call_of(t, KERNEL);
+	struct dn_opened opened;
+	uint64_t offset = 0;
+
+	put_file(t->below, "/d/f", "x");
+
+	dn_handle_id handle = open_path(t, ROOT, "d/f", O_RDWR);
+	dn_node_id dir = walk(t, KERNEL, "d").id;
+
+	assert_int_equal(CALL(t, ROOT, watch, dir, DN_WATCH_CHANGES), 0);
+	assert_int_equal(CALL(t, ROOT, write, handle, "y", 1, &offset, 0), DN_HAND_OVER);
+	assert_int_equal(CALL(t, ROOT, create, dir, "g", O_WRONLY, 0644, 0, &opened), DN_HAND_OVER);
+	assert_reads(t, ROOT, HANDLE(handle), "x");
+	dn_kernel_forget(&kernel, dir, 1);
+	assert_int_equal(CALL(t, ROOT, write, handle, "y", 1, &offset, 0), 1);
 }
 
 static void ticket_opens_an_unlinked_file_once_and_for_no_more(void **state)
@@ -211,6 +281,9 @@ int paths_tests(void)
 		TABLE_TEST(file_open_in_the_kernel_is_written_only_there),
 		TABLE_TEST(kernels_attributes_are_dropped_once_before_a_change),
 		TABLE_TEST(kernels_append_lands_at_the_end_though_its_size_is_stale),
+		TABLE_TEST(quiet_open_leaves_the_file_to_the_ring_until_the_kernel_has_a_copy),
+		TABLE_TEST(file_is_not_executed_and_written_at_once),
+		TABLE_TEST(watched_directorys_changes_go_to_the_kernel_until_it_is_forgotten),
 		TABLE_TEST(ticket_opens_an_unlinked_file_once_and_for_no_more),
 		TABLE_TEST(path_follows_a_renamed_ancestor),
 	};

@@ -1,0 +1,183 @@
+#include "service/files/sharing.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "common/clock.h"
+#include "service/files/access.h"
+#include "service/files/nodes.h"
+#include "service/files/publish.h"
+
+/* How long the ring leaves a file alone for an open that the kernel has been told to repeat. */
+#define RETRY_NS DN_NS_PER_S
+
+/* For how long a client's notice of an open holds. */
+#define NOTICE_NS DN_NS_PER_S
+
+bool dn_sharing_watched(const struct dn_vnode *node, uint32_t events)
+{
+	const struct dn_kept_node *nodes = node->mount->files->kept->nodes;
+
+	/* A watch on a directory reports on its entries too. Index 0 is never watched. */
+	return (node->kept->watched | nodes[node->kept->parent].watched) & events;
+}
+
+bool dn_sharing_kernel_reads(const struct dn_vnode *node)
+{
+	return node->opens.mappable || dn_sharing_watched(node, DN_WATCH_READS);
+}
+
+static bool retry_awaited(const struct dn_vnode *node)
+{
+	return node->retry_until_ns && dn_monotonic_ns() < node->retry_until_ns;
+}
+
+bool dn_sharing_kernel_writes(const struct dn_vnode *node)
+{
+	return node->opens.loud || (node->opens.kernel && node->kept->kernel_has_pages) ||
+	       retry_awaited(node);
+}
+
+void dn_sharing_ring_writes(struct dn_vnode *node)
+{
+	if (!node->kept->kernel_has_pages)
+		return;
+	node->kernel_pages_good = false;
+	node->kept->kernel_has_pages = false;
+}
+
+void dn_sharing_kernel_copies(struct dn_vnode *node)
+{
+	if (!node->kept->kernel_has_pages)
+		node->kept->kernel_has_pages = true;
+}
+
+void dn_sharing_count(struct dn_vnode *node, uint32_t flags, int step)
+{
+	node->opens.all += step;
+	if (!S_ISREG(node->kept->type))
+		return;
+	if (!(flags & DN_HANDLE_KERNEL)) {
+		node->opens.ring_writers += (flags & O_ACCMODE) == O_RDONLY ? 0 : step;
+		return;
+	}
+	node->opens.kernel += step;
+	node->opens.executing += flags & DN_HANDLE_EXECUTES ? step : 0;
+	if (flags & DN_HANDLE_QUIET)
+		return;
+	node->opens.loud += step;
+	if ((flags & O_ACCMODE) == O_RDWR) {
+		node->opens.mappable += step;
+		dn_withdraw_record(node);
+	}
+}
+
+int dn_sharing_kernel_may_open(struct dn_vnode *node, uint32_t open_flags)
+{
+	if ((open_flags & DN_OPEN_TO_EXECUTE) && node->opens.ring_writers)
+		return -ETXTBSY;
+	if (!(open_flags & O_APPEND) || !node->kernel_size_stale || !node->mount->layer->stable ||
+	    node->retry_until_ns)
+		return 0;
+	/* The ring has written since the kernel learnt the size, at which it would append. On
+	 * ESTALE it asks for the size again, and repeats the open. */
+	node->retry_until_ns = dn_monotonic_ns() + RETRY_NS;
+	return -ESTALE;
+}
+
+static bool noticed(const struct dn_call *call, struct dn_vnode *node)
+{
+	struct dn_open_notice *notice = &node->notice;
+
+	if (!notice->thread || notice->thread != call->thread || notice->uid != call->uid)
+		return false;
+	notice->thread = 0;
+	return dn_monotonic_ns() < notice->until_ns;
+}
+
+uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *node,
+				 uint32_t open_flags, struct dn_opened *opened)
+{
+	bool stable = node->mount->layer->stable, reads_only = (open_flags & O_ACCMODE) == O_RDONLY;
+	/* A write-only file is never mapped, so it loses nothing by bypassing the kernel's cache.
+	 */
+	bool unsure_of_size =
+		stable ? node->kernel_size_stale : (open_flags & O_ACCMODE) == O_WRONLY;
+	uint32_t flags = DN_HANDLE_KERNEL | (open_flags & O_ACCMODE);
+
+	if (open_flags & DN_OPEN_TO_EXECUTE)
+		flags |= DN_HANDLE_EXECUTES;
+	else if (noticed(call, node))
+		flags |= DN_HANDLE_QUIET;
+	if ((open_flags & O_APPEND) && unsure_of_size && !(stable && (flags & DN_HANDLE_QUIET)))
+		flags |= O_APPEND;
+	/* A writer starts afresh, so that old pages do not keep the file from the ring for ever. */
+	if (!node->opens.kernel && !reads_only)
+		dn_sharing_ring_writes(node);
+	node->retry_until_ns = 0;
+	opened->keep_pages = stable && node->kernel_pages_good;
+	return flags;
+}
+
+void dn_sharing_kernel_opened(struct dn_vnode *node)
+{
+	node->kernel_pages_good = true;
+}
+
+int dn_call_expect_open(struct dn_call *call, dn_node_id id, uint32_t thread)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	int status = dn_node_get(call, id, &node);
+	DN_EXCLUDE(node);
+
+	if (!status)
+		node->notice = (struct dn_open_notice){thread, dn_access_uid(call),
+						       dn_monotonic_ns() + NOTICE_NS};
+	return status;
+}
+
+/* The records of a directory's entries say that they may be read from the cache. */
+static void entries_withdraw(struct dn_vnode *dir)
+{
+	struct dn_files *files = dir->mount->files;
+
+	for (uint32_t i = 1; i < files->kept->node_limit; i++) {
+		dn_autoput struct dn_vnode *node = dn_node_at(files, i);
+		struct dn_vnode *entry =
+			node && node->kept->parent == (uint32_t)dir->id ? node : NULL;
+		DN_EXCLUDE(entry);
+
+		if (entry)
+			dn_withdraw_record(entry);
+	}
+}
+
+static int watch_add(struct dn_call *call, struct dn_vnode *node, uint32_t events)
+{
+	DN_EXCLUDE(node);
+	struct dn_attr attr;
+	int status = dn_node_attr(node, &attr);
+
+	if (status || (status = dn_access_check(call, node, &attr, DN_MAY_READ)))
+		return status;
+	/* A watch holds the inode, so the kernel's forgetting it is what ends ours. */
+	if (!node->kept->lookups && node != node->mount->root)
+		return -ESTALE;
+	node->kept->watched |= events;
+	dn_withdraw_record(node);
+	return 0;
+}
+
+int dn_call_watch(struct dn_call *call, dn_node_id id, uint32_t events)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	int status = dn_node_get(call, id, &node);
+
+	events = DN_WATCH_CHANGES | (events & DN_WATCH_READS);
+	if (status || !dn_mount_has_kernel(node->mount) || (status = watch_add(call, node, events)))
+		return status;
+	if ((events & DN_WATCH_READS) && S_ISDIR(node->kept->type))
+		entries_withdraw(node);
+	return 0;
+}
