@@ -29,9 +29,11 @@ static inline void dn_guard_leave(pthread_mutex_t **mutex)
 #define dn_autoclose __attribute__((cleanup(dn_close_at)))
 
 /* Holds mutex until the end of the scope. One per scope. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration
 #define DN_GUARD(mutex)                                                                            \
 	__attribute__((cleanup(dn_guard_leave), unused)) pthread_mutex_t *dn_guard =               \
 		dn_guard_enter(mutex)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Hands a dn_autoclose descriptor over to the caller. */
 static inline int dn_take_fd(int *fd)

@@ -165,7 +165,8 @@ static void remember(struct dn_vnode *dir, struct dn_listing *listing)
 	forget(files, dir->listing);
 	/* The newest is not counted, so that one huge directory does not crowd out another. */
 	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): forget() unlinks what it frees
-	while (files->listing_bytes > REMEMBERED_BYTES_MAX && files->listings->next)
+	while (files->listing_bytes > REMEMBERED_BYTES_MAX && files->listings &&
+	       files->listings->next)
 		forget(files, files->listings);
 	listing->dir = dir;
 	listing->references++;
