@@ -15,6 +15,7 @@
 
 /* Every backend takes files this large: it is CephFS's default limit. */
 #define SURE_SIZE_BYTES (1024 * DN_GIB)
+#define TARGET_KEPT_MAX 512
 
 void cache_getattr(struct node *node, struct dn_attr *attr)
 {
@@ -31,7 +32,7 @@ void cache_ctime_move(struct node *node)
 		cache_record_update(node, 0);
 }
 
-/* With the node excluded, and its record open. */
+/* With the node excluded. */
 static int size_set(struct node *node, uint64_t size)
 {
 	uint64_t old_size = node->attr.size;
@@ -58,8 +59,6 @@ static int size_set(struct node *node, uint64_t size)
 
 int cache_size_vet(struct node *node, uint64_t size)
 {
-	int status = 0;
-
 	if (dn_likely(size <= SURE_SIZE_BYTES))
 		return 0;
 
@@ -67,8 +66,12 @@ int cache_size_vet(struct node *node, uint64_t size)
 
 	if (size <= node->attr.size)
 		return 0;
-	cache_node_exclude(node);
-	if (size > node->attr.size && !(status = cache_record_open(node)))
+
+	int status = cache_node_exclude(node);
+
+	if (status < 0)
+		return status;
+	if (size > node->attr.size)
 		status = size_set(node, size);
 	cache_node_admit(node);
 	return status;
@@ -105,10 +108,10 @@ int cache_setattr(struct node *node, const struct dn_attr *attr, uint32_t fields
 
 	DN_GUARD(&node->file.lock);
 
+	status = resizes ? cache_node_exclude(node) : cache_record_open(node);
+	if (status < 0)
+		return status;
 	if (resizes)
-		cache_node_exclude(node);
-	status = cache_record_open(node);
-	if (!status && resizes)
 		status = size_set(node, attr->size);
 	if (!status)
 		fields_set(node, attr, fields);
@@ -117,7 +120,7 @@ int cache_setattr(struct node *node, const struct dn_attr *attr, uint32_t fields
 	return status;
 }
 
-/* With the node excluded, and its record open. */
+/* With the node excluded. */
 static int space_change(struct node *node, int mode, uint64_t offset, uint64_t size)
 {
 	struct dn_attr lower;
@@ -160,12 +163,11 @@ int cache_fallocate(struct node *node, int mode, uint64_t offset, uint64_t size)
 
 	DN_GUARD(&node->file.lock);
 
-	cache_node_exclude(node);
+	int status = cache_node_exclude(node);
 
-	int status = cache_record_open(node);
-
-	if (!status)
-		status = space_change(node, mode, offset, size);
+	if (status < 0)
+		return status;
+	status = space_change(node, mode, offset, size);
 	cache_node_admit(node);
 	return status;
 }
@@ -189,22 +191,25 @@ int64_t cache_seek(struct node *node, uint64_t offset, int whence)
 
 ssize_t cache_readlink(struct node *node, char *target, size_t size)
 {
-	char fetched[PATH_MAX];
+	char fetched[PATH_MAX + 1];
 
 	DN_GUARD(&node->file.lock);
+	const char *known = node->target;
 
-	if (!node->target) {
+	if (!known) {
 		node_unlock(node);
 
-		ssize_t length = LOWER(node, readlink, fetched, sizeof(fetched));
+		ssize_t length = LOWER(node, readlink, fetched, PATH_MAX);
 
 		node_lock(node);
 		if (length < 0)
 			return length;
-		if (!node->target && !(node->target = strndup(fetched, length)))
-			return -ENOMEM;
+		fetched[length] = '\0';
+		known = fetched;
+		if (!node->target && length <= TARGET_KEPT_MAX)
+			node->target = strdup(fetched);
 	}
-	size = strnlen(node->target, size);
-	memcpy(target, node->target, size);
+	size = strnlen(known, size);
+	memcpy(target, known, size);
 	return (ssize_t)size;
 }

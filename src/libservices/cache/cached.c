@@ -54,7 +54,7 @@ static void cached_idle(struct dn_layer *self, struct dn_node *handle)
 	(void)self;
 	node_lock(node);
 
-	bool dirty = node->record;
+	bool dirty = node->idle_owed = node->record;
 
 	node_unlock(node);
 	if (!dirty)

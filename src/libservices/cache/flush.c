@@ -68,6 +68,7 @@ static void run_send(struct sending *sending, uint64_t first, size_t count, cons
 	size_t size = dn_min(count * DN_PAGE_BYTES, node->attr.size - offset);
 
 	node->lower_size = dn_max(node->lower_size, offset + size);
+	node->record->fields |= DN_SET_SIZE; /* to be set outright if the commit fails */
 	node_unlock(node);
 
 	int status = bytes_send(node, bytes, size, offset);
@@ -206,7 +207,6 @@ void cache_flush_send(struct sending *sending)
 
 	DN_GUARD(&node->file.lock);
 
-	/* Whoever excludes a clean node may be waiting for us to free a record. */
 	while (node->record && (node->sending || node->exclusive))
 		node_wait(node);
 	if (!node->record)
@@ -254,7 +254,7 @@ static void node_unsend(struct node *node)
 {
 	for (struct block *block = node->file.dirty; block; block = block->next)
 		block->unsent = block->dirty;
-	node->unsent_fields |= node->record->fields | (S_ISREG(node->type) ? DN_SET_SIZE : 0);
+	node->unsent_fields |= node->record->fields;
 }
 
 /* A later sending's pages are left for the commit that follows it. */
@@ -281,31 +281,34 @@ static bool record_settle(struct node *node, uint64_t number)
 	DN_GUARD(&node->cache->lock);
 
 	cache_record_close(node);
-	pthread_cond_broadcast(&node->changed);
 	return true;
 }
 
 bool cache_flush_settle(struct sending *sending, int committed)
 {
 	struct node *node = sending->node;
+	bool cleaned = false;
 
 	if (!sending->status)
 		sending->status = committed;
 	if (sending->status < 0)
 		error_note(node, sending->status);
 
-	DN_GUARD(&node->file.lock);
-
-	if (!sending->number || !node->record)
-		return false;
-	if (committed < 0) {
+	node_lock(node);
+	if (sending->number && node->record && committed < 0) {
 		node_unsend(node);
-		return false;
+	} else if (sending->number && node->record) {
+		cleaned = blocks_settle(node, sending->number);
+		cleaned |= record_settle(node, sending->number);
 	}
 
-	bool cleaned = blocks_settle(node, sending->number);
+	bool idle = node->idle_owed && !node->record;
 
-	return record_settle(node, sending->number) || cleaned;
+	node->idle_owed &= !idle;
+	node_unlock(node);
+	if (idle)
+		LOWER(node, idle);
+	return cleaned;
 }
 
 int cache_flush_node(struct node *node, bool durable)

@@ -236,14 +236,20 @@ void cache_node_put(struct node *node)
 		node_free(node);
 }
 
-void cache_node_exclude(struct node *node)
+int cache_node_exclude(struct node *node)
 {
-	while (node->exclusive)
+	int status;
+
+	/* The record comes first: getting one may wait for write-back, which waits for us. */
+	while (!(status = cache_record_open(node)) && node->exclusive)
 		node_wait(node);
+	if (status < 0)
+		return status;
 	node->exclusive = true;
 	cache_fetch_stop(node);
 	while (node->sending)
 		node_wait(node);
+	return 0;
 }
 
 void cache_node_admit(struct node *node)

@@ -228,31 +228,42 @@ static int slot_find(const struct pool *pool, uint64_t domain)
 	return found;
 }
 
+static bool domain_has_segment(const struct pool *pool, uint64_t domain)
+{
+	for (uint32_t slot = 0; slot < pool->index->segment_slots; slot++) {
+		if (segment_serves(&pool->segments[slot], domain, 0))
+			return true;
+	}
+	return false;
+}
+
 int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
 {
 	uint32_t sweeps = 0, lap = pool->index->segment_slots;
-	int status = 0;
+	int failure = 0; /* to make a segment; then we make do with those there are */
 
 	frames->count = frames->used = 0;
 
 	DN_GUARD(&pool->lock);
 
-	while (!status && !frames_grab(pool, domain, count, frames)) {
-		int slot = slot_find(pool, domain);
+	while (!frames_grab(pool, domain, count, frames)) {
+		int slot = failure ? -ENOSPC : slot_find(pool, domain);
 
 		if (slot >= 0) {
-			status = segment_replace(pool, slot, domain);
+			failure = segment_replace(pool, slot, domain);
 		} else if (slot == -EBUSY) {
 			pthread_cond_wait(&pool->changed, &pool->lock);
 		} else if (sweeps < 3 * lap) {
 			/* After two laps the hints are being set as fast as we clear them. */
 			cache_evict_sweep(pool, domain, sweeps++ >= 2 * lap);
+		} else if (failure) {
+			return domain_has_segment(pool, domain) ? -EAGAIN : -ENOMEM;
 		} else {
 			cache_evict_drain(pool, domain);
-			status = -EAGAIN;
+			return -EAGAIN;
 		}
 	}
-	return status;
+	return 0;
 }
 
 void cache_frame_free(struct pool *pool, uint32_t frame)

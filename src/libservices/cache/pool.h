@@ -166,7 +166,7 @@ int cache_kept_index(struct dn_keeper *keeper, const char *prefix);
 int cache_kept_segment(struct dn_keeper *keeper, const char *prefix, uint32_t slot);
 
 /* Reserves count frames, evicting if it must; hold no file's lock. Gives -EAGAIN if dirty or
- * reserved frames are in the way. */
+ * reserved frames are in the way, or -ENOMEM. */
 int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames);
 /* Frees those that were not used. */
 void cache_frames_give(struct pool *pool, struct frames *frames);

@@ -56,6 +56,7 @@ struct node {
 	uint64_t attr_sent_in; /* the last sending to take attributes */
 	uint32_t unsent_fields;
 	bool sending;
+	bool idle_owed; /* tell the backend that the file is idle, once it is clean */
 	bool exclusive; /* see cache_node_exclude() */
 
 	/* Changed under both locks. */
@@ -154,8 +155,9 @@ void cache_node_get_locked(struct node *node);
 void cache_node_enlist(struct node *node, struct node_list *list);
 /* With the node's lock: its last name has gone. */
 void cache_node_delete(struct node *node);
-/* With the node's lock: waits for fetches and sendings, and holds off those and writes. */
-void cache_node_exclude(struct node *node);
+/* With the node's lock: opens its record, waits for fetches and sendings, and holds off those and
+ * writes until cache_node_admit(). */
+int cache_node_exclude(struct node *node);
 void cache_node_admit(struct node *node);
 /* Frees the nodes of a branch, or the orphans. Returns how many were dirty. */
 size_t cache_nodes_purge(struct dn_cache *cache, const struct branch *branch);

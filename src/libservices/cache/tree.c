@@ -274,6 +274,8 @@ static int rename_claimed(struct branch *branch, struct end *from, struct end *t
 	/* Nobody else can take the name, so this works even where the backend lacks the flag. */
 	if (flags == RENAME_NOREPLACE)
 		flags = 0;
+	if (!flags && from->node == to->node)
+		return 0;
 	status = LOWER(from->dir, rename, from->name, to->dir->lower, to->name, flags);
 	if (status < 0) {
 		name_change(from->dir, from->name, NULL, status);

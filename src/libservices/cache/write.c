@@ -61,8 +61,6 @@ static int room_await(struct piece *piece, uint32_t count)
 		status = cache_frames_take(&cache->pool, piece->domain, count, &piece->frames);
 	if (status == -EAGAIN)
 		status = cache_writeback_await(cache);
-	else if (status < 0)
-		status = -ENOMEM;
 	node_lock(piece->node);
 	return status < 0 ? status : LOOK_AGAIN;
 }

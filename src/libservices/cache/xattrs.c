@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
-#include "common/clock.h"
 #include "libservices/cache/state.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
@@ -89,9 +88,22 @@ static struct xattrs *names_load(struct node *node)
 	return node->xattrs;
 }
 
+/* A backend may answer for other names without listing them, or refuse them. */
+static bool is_listed_if_present(const char *name)
+{
+	static const char *const prefixes[] = {"security.", "system.posix_acl_", "trusted.",
+					       "user."};
+
+	for (size_t i = 0; i < DN_COUNT(prefixes); i++) {
+		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
+			return true;
+	}
+	return false;
+}
+
 static bool known_absent(struct node *node, const char *name)
 {
-	const struct xattrs *xattrs = names_load(node);
+	const struct xattrs *xattrs = is_listed_if_present(name) ? names_load(node) : NULL;
 
 	return xattrs && !name_find(xattrs, name);
 }
@@ -135,10 +147,12 @@ static int mode_send(struct node *node)
 	if (!node->record || !(node->record->fields & DN_SET_MODE) ||
 	    !(node->unsent_fields & DN_SET_MODE || node->sending || node->exclusive))
 		return 0;
-	cache_node_exclude(node);
 
-	int status = cache_flush_attrs(node, DN_SET_MODE);
+	int status = cache_node_exclude(node);
 
+	if (status < 0)
+		return status;
+	status = cache_flush_attrs(node, DN_SET_MODE);
 	cache_node_admit(node);
 	return status;
 }
@@ -192,12 +206,12 @@ static int acl_set(struct node *node, const void *value, size_t size, int flags)
 
 	DN_GUARD(&node->file.lock);
 
-	cache_node_exclude(node);
+	int status = cache_node_exclude(node);
 
-	int status = cache_record_open(node);
-
+	if (status < 0)
+		return status;
 	/* An empty value removes the ACL, and leaves the mode as the backend has it. */
-	if (!status && size <= sizeof(uint32_t))
+	if (size <= sizeof(uint32_t))
 		status = cache_flush_attrs(node, DN_SET_MODE);
 	node_unlock(node);
 	if (!status)

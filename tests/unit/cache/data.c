@@ -1,5 +1,6 @@
 /* What reading and writing cost the backend, and what happens when it is slow or fails. */
 #include <pthread.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "rig.h"
@@ -314,6 +315,31 @@ static void a_size_that_the_backend_refuses_is_refused_at_once(void **state)
 	assert_file_holds(rig->upper, "/file", "text");
 }
 
+/* A segment that the supervisor cannot be given must not be used. */
+static void a_cache_that_cannot_grow_makes_do_with_what_it_has(void **state)
+{
+	struct rig *outer = *state;
+	uint8_t *bytes = pattern_create(FILE_BYTES, 1);
+	int sockets[2];
+
+	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
+
+	struct rig *rig = rig_create_on(faulty_create(outer->disk), dn_keeper_create(sockets[0]),
+					DN_CACHE_MIN_BYTES, RIG_NEVER_MS);
+	struct dn_node *node = rig_file(rig, "/file");
+
+	assert_int_equal(DN_CALL(rig->upper, write, node, bytes, 1, 0, user(1)), 1);
+	close(sockets[1]);
+	assert_int_equal(DN_CALL(rig->upper, write, node, bytes, 1, 0, user(2)), -ENOMEM);
+	assert_int_equal(DN_CALL(rig->upper, write, node, bytes, FILE_BYTES, 0, user(1)),
+			 FILE_BYTES);
+	assert_node_holds(rig->upper, node, bytes, FILE_BYTES);
+	DN_CALL(rig->upper, put, node);
+	rig_destroy(rig);
+	close(sockets[0]);
+	free(bytes);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -331,6 +357,7 @@ int main(void)
 		RIG_TEST(a_full_backend_fails_writers_and_loses_nothing),
 		RIG_TEST(reads_go_on_when_every_segment_is_dirty_for_good),
 		RIG_TEST(a_size_that_the_backend_refuses_is_refused_at_once),
+		RIG_TEST(a_cache_that_cannot_grow_makes_do_with_what_it_has),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
