@@ -48,6 +48,8 @@ static int getattr_file(struct union_fs *fs, struct union_node *node, struct dn_
 		attr->blocks = origin->blocks;
 		attr->rdev = origin->rdev;
 	} else if (node->record.limit) {
+		/* A read-only union cannot restore a size that a crash has lost. */
+		attr->size = dn_max(attr->size, node->record.limit);
 		attr->blocks = sectors_of(node, attr);
 	}
 	attr->nlink = union_links_count(node, attr->nlink);
@@ -221,9 +223,7 @@ static int ready_xattr(struct union_fs *fs, struct union_node *node, const char 
 
 	if (fs->layer.read_only)
 		return -EROFS;
-	if (node->plain)
-		return 0;
-	if ((status = judge_xattr(node, name, flags)))
+	if ((status = judge_xattr(node, name, flags)) || node->plain)
 		return status;
 	if (node->type == S_IFDIR)
 		return union_copy_up_dir(fs, node);

@@ -141,12 +141,10 @@ static int read_map(struct union_fs *fs, struct union_node *node)
 int union_blocks_load(struct union_fs *fs, struct union_node *node, uint64_t size)
 {
 	struct union_blocks *blocks = &node->blocks;
-	uint64_t limit = dn_min(node->record.limit, size), last = limit / DN_BLOCK_BYTES;
+	uint64_t limit = node->record.limit, last = limit / DN_BLOCK_BYTES;
 	int status = 0;
 
 	union_blocks_free(fs, blocks);
-	node->record_stale |= limit < node->record.limit;
-	node->record.limit = limit;
 	if (limit && (node->record.flags & UNION_RECORD_MAPPED))
 		status = read_map(fs, node);
 	/* A file grows past its limit only once the block there is touched, so that bit was lost.
@@ -231,9 +229,13 @@ int union_blocks_recover(struct union_fs *fs, struct union_node *node, uint64_t 
 	const struct union_ref *origin = &node->origin->top.ref;
 	size_t size = dn_min(DN_BLOCK_BYTES, node->record.limit - offset);
 	struct dn_audience own = {audience.uid, false};
-	int status = union_io_read(fs->upper, node->upper, block, size, offset, own);
+	ssize_t got = UPPER(fs, read, node->upper, block, size, offset, own);
 	bool lost = false;
+	int status = 0;
 
+	if (got < 0)
+		return got;
+	memset(block + got, 0, size - got);
 	for (size_t at = 0; !status && at < size; at += DN_PAGE_BYTES) {
 		size_t bytes = dn_min(DN_PAGE_BYTES, size - at);
 
@@ -338,13 +340,10 @@ int union_blocks_settle(struct union_fs *fs, struct union_node *node)
 	return 0;
 }
 
-/* Should the record not follow now, the size stands in for the limit until it has. */
 void union_blocks_cut(struct union_fs *fs, struct union_node *node, uint64_t size)
 {
 	if (size >= node->record.limit)
 		return;
 	node->record.limit = size;
-	node->record_stale = true;
 	drop_map(fs, node);
-	union_record_refresh(fs, node);
 }

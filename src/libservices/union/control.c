@@ -141,12 +141,12 @@ int union_control_test_copy(struct union_fs *fs, struct dn_error *error)
 	if (status >= 0)
 		status = union_ref_lookup(&twin, fs->control, UNION_FORMAT_TWIN_NAME);
 	if (status == -ENOENT || (!status && twin.node != file.node))
-		return dn_fail(error, -EUCLEAN,
+		return dn_fail(error, -EMLINK,
 			       "the upper layer was copied without its hard links; " REMEDY);
 	return failed(error, status, "read");
 }
 
-static int bad_format(struct dn_error *error)
+int union_control_damaged(struct dn_error *error)
 {
 	return dn_fail(error, -EUCLEAN,
 		       "the upper layer's file " UNION_CONTROL_NAME "/" UNION_FORMAT_NAME
@@ -175,7 +175,7 @@ static int compare_lowers(char *lines, const struct dn_union_config *config, str
 	ssize_t count = count_lowers(lines);
 
 	if (count < 0)
-		return bad_format(error);
+		return union_control_damaged(error);
 	if ((size_t)count != config->lower_count)
 		return dn_fail(error, -EXDEV,
 			       "the upper layer belongs over %zd lower layer%s, not the %zu given; "
@@ -212,7 +212,7 @@ int union_control_compare(struct union_fs *fs, const struct dn_union_config *con
 	if (status && status != -EUCLEAN)
 		return failed(error, status, "read the format file of");
 	if (status || !union_has_prefix(text, MAGIC))
-		return bad_format(error);
+		return union_control_damaged(error);
 	version = strtoul(text + strlen(MAGIC), &rest, 10);
 	if (version > UNION_FORMAT_VERSION)
 		return dn_fail(error, -EPROTONOSUPPORT,
@@ -220,7 +220,7 @@ int union_control_compare(struct union_fs *fs, const struct dn_union_config *con
 			       "version %d; use a newer danaus",
 			       version, UNION_FORMAT_VERSION);
 	if (!version || *rest != '\n')
-		return bad_format(error);
+		return union_control_damaged(error);
 	return compare_lowers(rest + 1, config, error);
 }
 
@@ -312,7 +312,7 @@ static int test_empty(struct union_fs *fs, struct dn_error *error)
 			status = UPPER(fs, list, index.node, refuse_content, NULL);
 	}
 	if (status == -ENOTEMPTY && fs->control)
-		return bad_format(error);
+		return union_control_damaged(error);
 	if (status == -ENOTEMPTY)
 		return dn_fail(error, status,
 			       "the upper layer is not empty, and no union has formatted it; give "

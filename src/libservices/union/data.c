@@ -302,6 +302,8 @@ int union_data_resize(struct union_fs *fs, struct union_node *node, const struct
 	/* What is left of the last page may be all zeros. */
 	else if (size % DN_PAGE_BYTES && union_blocks_any(node, size, size + 1, UNION_UNSETTLED))
 		status = union_blocks_settle(fs, node);
+	if (!status && size < node->record.limit)
+		status = union_record_announce(fs, node, UNION_RECORD_CUTTING, size);
 	if (!status && !(status = UPPER(fs, setattr, node->upper, attr, fields)))
 		union_blocks_cut(fs, node, size);
 	return status;
@@ -340,6 +342,7 @@ int64_t union_seek(struct dn_layer *self, struct dn_node *file, uint64_t offset,
 	UNION_SHARED(node);
 	if ((status = UPPER(fs, getattr, node->upper, &attr)))
 		return status;
+	attr.size = dn_max(attr.size, node->record.limit);
 	return offset < attr.size ? seek_blocks(fs, node, offset, whence, attr.size) : -ENXIO;
 }
 

@@ -110,3 +110,19 @@ int union_index_unlink(struct union_fs *fs, uint64_t id, const char *suffix)
 
 	return UPPER(fs, unlink, fs->index_dir, union_index_name(id, suffix, &name));
 }
+
+int union_index_discard(struct union_fs *fs, uint64_t id, const struct union_record *record)
+{
+	int status = 0;
+
+	if (record->type != S_IFDIR) {
+		if ((status = union_index_unlink(fs, id, union_suffix_of_type(record->type))))
+			return status;
+		union_index_forget(&fs->index, id);
+	}
+	if (record->flags & UNION_RECORD_MAPPED)
+		status = union_index_unlink(fs, id, UNION_MAP_SUFFIX);
+	if (!status && (record->flags & UNION_RECORD_SPILLED))
+		status = union_index_unlink(fs, id, UNION_PATH_SUFFIX);
+	return status;
+}

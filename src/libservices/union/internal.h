@@ -25,6 +25,10 @@ enum {
 	UNION_RECORD_SPILLED = 1 << 0, /* the origin's path is in a file of the index */
 	UNION_RECORD_MAPPED = 1 << 1,  /* so is a block map */
 	UNION_RECORD_CLEARED = 1 << 2, /* a directory that shows none of its origin's entries */
+	/* A change has begun, and the record's pending tells whether it was made. */
+	UNION_RECORD_ADOPTING =
+		1 << 3,		       /* one more name is covered, if the copy has so many links */
+	UNION_RECORD_CUTTING = 1 << 4, /* that is the limit, if the copy is no longer */
 };
 
 /* What a copy, or a merged directory, says about itself. */
@@ -37,7 +41,7 @@ struct union_record {
 	uint32_t change_stamp; /* of its ctime */
 	uint64_t limit;	       /* bytes from here on owe nothing to the origin */
 	uint32_t covered;      /* how many of the origin's names the upper layer covers */
-	uint32_t pending;      /* one more is covered, if the copy has this many links */
+	uint64_t pending;
 };
 
 /* For each block of a span: the copy has been given it; and has it durably. */
@@ -187,13 +191,14 @@ int union_control_open(struct union_fs *fs, const struct dn_union_config *config
 		       struct dn_error *error);
 /* Returns 1 if layer has been formatted as an upper layer, 0 or -errno. */
 int union_control_present(struct dn_layer *layer);
-/* The parts of union_control_open(). What check can mend, they give as -EUCLEAN. Comparing gives
- * -EXDEV for other lowers, and -ENOENT if there is no format file. */
+/* The parts of union_control_open(). They give -EUCLEAN for damage. Comparing gives -EXDEV for
+ * other lowers and -ENOENT without a format file; testing gives -EMLINK for lost hard links. */
 int union_control_find(struct union_fs *fs, struct dn_error *error);
 int union_control_compare(struct union_fs *fs, const struct dn_union_config *config,
 			  struct dn_error *error);
 int union_control_open_dirs(struct union_fs *fs, bool create, struct dn_error *error);
 int union_control_test_copy(struct union_fs *fs, struct dn_error *error);
+int union_control_damaged(struct dn_error *error);
 int union_control_write(struct union_fs *fs, const struct dn_union_config *config);
 /* A new name in the work directory. Returns its number. */
 uint64_t union_work_name(struct union_fs *fs, const char *suffix, struct union_name *room);
@@ -227,6 +232,12 @@ int union_record_spill(struct union_fs *fs, struct dn_node *file, struct union_r
 		       const char *path);
 /* Stores record for node, whose lock is held exclusively, and makes it the node's. */
 int union_record_update(struct union_fs *fs, struct union_node *node, struct union_record record);
+/* Stores that a change is about to be made. The node's record stays as it is, and becomes stale. */
+int union_record_announce(struct union_fs *fs, struct union_node *node, uint8_t flag,
+			  uint64_t pending);
+/* Decides, by the copy's attributes, what came of an announced change. Returns whether there was
+ * one. */
+bool union_record_resolve(struct union_record *record, const struct dn_attr *copy);
 int union_record_refresh(struct union_fs *fs, struct union_node *node);
 /* Whether origin is still the file that the record was made from. */
 bool union_record_matches(const struct union_record *record, const struct union_origin *origin);
@@ -249,6 +260,9 @@ bool union_index_find_id(struct union_index *index, uint64_t id, struct union_co
 bool union_index_find_ino(struct union_index *index, uint64_t ino, struct union_copy *copy);
 /* Removes a file of the index. One that stays behind is harmless, and check finds it. */
 int union_index_unlink(struct union_fs *fs, uint64_t id, const char *suffix);
+
+/* Removes all that the index has for a file or a directory. */
+int union_index_discard(struct union_fs *fs, uint64_t id, const struct union_record *record);
 
 /* claims.c */
 
@@ -361,7 +375,7 @@ int union_blocks_recover(struct union_fs *fs, struct union_node *node, uint64_t 
 int union_blocks_verify(struct union_fs *fs, struct union_node *node, struct dn_audience audience);
 /* Makes the copy and its map durable. */
 int union_blocks_settle(struct union_fs *fs, struct union_node *node);
-/* The copy has been truncated to size. */
+/* The copy has been truncated to size, as its record announced. */
 void union_blocks_cut(struct union_fs *fs, struct union_node *node, uint64_t size);
 
 /* data.c */

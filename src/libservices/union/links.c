@@ -24,18 +24,13 @@ static int adopt(struct union_entry *entry)
 {
 	struct union_fs *fs = entry->fs;
 	struct union_node *node = entry->node;
-	struct union_record record;
 	struct dn_attr attr;
 	int status = union_copy_up_file(fs, node);
 
 	if (status || (status = UPPER(fs, getattr, node->upper, &attr)))
 		return status;
-	record = node->record;
-	record.pending = attr.nlink + 1;
-	if ((status = union_record_update(fs, node, record)))
+	if ((status = union_record_announce(fs, node, UNION_RECORD_ADOPTING, attr.nlink + 1)))
 		return status;
-	node->record.pending = 0;
-	node->record_stale = true;
 	if ((status = UPPER(fs, link, node->upper, entry->dir->upper, entry->stored)))
 		return status;
 	node->record.covered++;
@@ -70,15 +65,8 @@ int union_links_add(struct union_node *node, struct union_entry *entry)
 static void bury(struct union_fs *fs, struct union_node *node)
 {
 	node->gone = true;
-	if (node->upper && node->type != S_IFDIR) {
-		if (union_index_unlink(fs, node->id, union_suffix_of_type(node->type)))
-			return;
-		union_index_forget(&fs->index, node->id);
-	}
-	if (node->record.flags & UNION_RECORD_MAPPED)
-		union_index_unlink(fs, node->id, UNION_MAP_SUFFIX);
-	if (node->record.flags & UNION_RECORD_SPILLED)
-		union_index_unlink(fs, node->id, UNION_PATH_SUFFIX);
+	if (node->upper && node->origin)
+		union_index_discard(fs, node->id, &node->record);
 }
 
 static int remove_dir(struct union_entry *entry, int (*remove)(void *context), void *context)

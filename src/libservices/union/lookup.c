@@ -61,17 +61,30 @@ static int load_origin(struct union_entry *entry, struct union_node *node, struc
 	return 0;
 }
 
+/* A crash has lost the size that the copy was given, and with it the times. */
+static int restore_size(struct union_fs *fs, const struct union_node *node, struct dn_node *copy,
+			const struct union_origin *origin)
+{
+	struct dn_attr attr = origin->top.ref.attr;
+	bool unchanged =
+		node->record.limit == attr.size && !(node->record.flags & UNION_RECORD_MAPPED);
+
+	attr.size = node->record.limit;
+	return UPPER(fs, setattr, copy, &attr,
+		     DN_SET_SIZE | (unchanged ? DN_SET_ATIME | DN_SET_MTIME : 0));
+}
+
 static int load_copy(struct union_entry *entry, struct union_node *node, struct union_ref *copy,
 		     struct union_origin **origin)
 {
-	struct union_record *record = &node->record;
 	int status = load_origin(entry, node, copy->node, origin);
 
 	if (status)
 		return status;
-	node->record_stale = record->pending;
-	record->covered += record->pending && copy->attr.nlink >= record->pending;
-	record->pending = 0;
+	node->record_stale = union_record_resolve(&node->record, &copy->attr);
+	if (copy->attr.size < node->record.limit && !entry->fs->layer.read_only &&
+	    (status = restore_size(entry->fs, node, copy->node, *origin)))
+		return status;
 	status = union_blocks_load(entry->fs, node, copy->attr.size);
 	return status == -EUCLEAN ? damaged(entry->name, "its block map is missing or damaged")
 				  : status;

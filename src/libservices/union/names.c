@@ -108,9 +108,7 @@ int union_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir,
 	struct union_node *file = union_node_of(node);
 	int status = claim_free_name(&change, &entry);
 
-	/* A copy's ctime must not move for a link that fails. */
-	if (!status && (file->type == S_IFDIR || !file->plain) &&
-	    !(status = union_entry_find(&entry)) && entry.node)
+	if (!status && !(status = union_entry_find(&entry)) && entry.node)
 		status = -EEXIST;
 	if (status)
 		return status;

@@ -9,7 +9,9 @@
 #include "libservices/union/internal.h"
 
 #define INLINE_PATH_BYTES 1024
-#define KNOWN_FLAGS (UNION_RECORD_SPILLED | UNION_RECORD_MAPPED | UNION_RECORD_CLEARED)
+#define PENDING_FLAGS (UNION_RECORD_ADOPTING | UNION_RECORD_CUTTING)
+#define KNOWN_FLAGS                                                                                \
+	(PENDING_FLAGS | UNION_RECORD_SPILLED | UNION_RECORD_MAPPED | UNION_RECORD_CLEARED)
 #define TYPE_SHIFT 12
 
 /* Little-endian. */
@@ -22,13 +24,13 @@ struct stored_record {
 	uint64_t limit;
 	uint32_t data_stamp;
 	uint32_t change_stamp;
-	uint32_t pending;
+	uint64_t pending;
 	uint32_t checksum;
 	char path[INLINE_PATH_BYTES]; /* as long as it is, unterminated */
 };
 
 #define HEAD_BYTES offsetof(struct stored_record, path)
-_Static_assert(HEAD_BYTES == 40, "the layout is part of the format");
+_Static_assert(HEAD_BYTES == 44, "the layout is part of the format");
 
 static uint32_t stamp(uint64_t size, struct timespec time)
 {
@@ -104,7 +106,7 @@ int union_record_load(struct union_fs *fs, struct dn_node *file, struct union_re
 		.change_stamp = le32toh(stored.change_stamp),
 		.limit = le64toh(stored.limit),
 		.covered = le32toh(stored.covered),
-		.pending = le32toh(stored.pending),
+		.pending = le64toh(stored.pending),
 	};
 	if (record->flags & UNION_RECORD_SPILLED)
 		status =
@@ -129,7 +131,7 @@ static int store(struct union_fs *fs, struct dn_node *file, const struct union_r
 		.limit = htole64(record->limit),
 		.data_stamp = htole32(record->data_stamp),
 		.change_stamp = htole32(record->change_stamp),
-		.pending = htole32(record->pending),
+		.pending = htole64(record->pending),
 	};
 
 	if (path_bytes > INLINE_PATH_BYTES)
@@ -175,6 +177,34 @@ int union_record_update(struct union_fs *fs, struct union_node *node, struct uni
 	node->record = record;
 	node->record_stale = false;
 	return 0;
+}
+
+int union_record_announce(struct union_fs *fs, struct union_node *node, uint8_t flag,
+			  uint64_t pending)
+{
+	struct union_record record = node->record;
+	int status;
+
+	record.flags |= flag;
+	record.pending = pending;
+	status = union_record_update(fs, node, record);
+	node->record.flags &= ~flag;
+	node->record.pending = 0;
+	node->record_stale = true;
+	return status;
+}
+
+bool union_record_resolve(struct union_record *record, const struct dn_attr *copy)
+{
+	bool announced = record->flags & PENDING_FLAGS;
+
+	if ((record->flags & UNION_RECORD_ADOPTING) && copy->nlink >= record->pending)
+		record->covered++;
+	if ((record->flags & UNION_RECORD_CUTTING) && copy->size <= record->pending)
+		record->limit = dn_min(record->limit, record->pending);
+	record->flags &= ~PENDING_FLAGS;
+	record->pending = 0;
+	return announced;
 }
 
 int union_record_refresh(struct union_fs *fs, struct union_node *node)
