@@ -14,6 +14,7 @@
 #include "libservices/cache/state.h"
 
 #define GROUP_BLOCKS (BOUNCE_BYTES / DN_BLOCK_BYTES)
+#define BRIDGE_PAGES_MAX 8
 #define OWNER_FIELDS (DN_SET_UID | DN_SET_GID)
 
 /* A group is an aligned megabyte of the file, which one thread sends. */
@@ -23,27 +24,58 @@ struct groups {
 	size_t count;
 };
 
-static struct block *page_unsent(const struct node *node, uint64_t page)
+static struct block *block_of(const struct node *node, uint64_t page)
 {
-	struct block *block = cache_block_find(&node->file, page / DN_BLOCK_PAGES);
-
-	return block && block->unsent >> page % DN_BLOCK_PAGES & 1 ? block : NULL;
+	return cache_block_find(&node->file, page / DN_BLOCK_PAGES);
 }
 
-/* Copies out the unsent pages in a row from first, and returns how many. */
-static size_t run_gather(struct sending *sending, uint64_t first, uint64_t end, char *bytes)
+static bool page_is_unsent(const struct node *node, uint64_t page)
+{
+	const struct block *block = block_of(node, page);
+
+	return block && block->unsent >> page % DN_BLOCK_PAGES & 1;
+}
+
+/* Whether writing the page again would change nothing. One of zeros may be a hole. */
+static bool page_can_bridge(const struct node *node, uint64_t page)
+{
+	static const char zeros[DN_PAGE_BYTES];
+	const struct block *block = block_of(node, page);
+
+	return block_has(block, page % DN_BLOCK_PAGES) &&
+	       memcmp(block_bytes(&node->cache->pool, block, page % DN_BLOCK_PAGES), zeros,
+		      sizeof(zeros));
+}
+
+/* Counts the pages of the run that starts at first. It takes in short gaps between unsent pages,
+ * as those cost the backend less than another write. */
+static size_t run_measure(const struct node *node, uint64_t first, uint64_t end)
+{
+	size_t count = 0;
+
+	for (uint64_t page = first; page < end; page++) {
+		if (page_is_unsent(node, page))
+			count = page - first + 1;
+		else if (!count || page - first - count == BRIDGE_PAGES_MAX ||
+			 !page_can_bridge(node, page))
+			break;
+	}
+	return count;
+}
+
+static void run_gather(struct sending *sending, uint64_t first, size_t count, char *bytes)
 {
 	struct node *node = sending->node;
-	uint64_t page = first;
 
-	for (struct block *block; page < end && (block = page_unsent(node, page)); page++) {
+	for (uint64_t page = first; page < first + count; page++) {
+		struct block *block = block_of(node, page);
+
 		memcpy(bytes + (page - first) * DN_PAGE_BYTES,
 		       block_bytes(&node->cache->pool, block, page % DN_BLOCK_PAGES),
 		       DN_PAGE_BYTES);
 		block->unsent &= ~(1U << page % DN_BLOCK_PAGES);
 		block->sent_in = sending->number;
 	}
-	return page - first;
 }
 
 static int bytes_send(struct node *node, const char *bytes, size_t size, uint64_t offset)
@@ -61,12 +93,13 @@ static int bytes_send(struct node *node, const char *bytes, size_t size, uint64_
 	return 0;
 }
 
-static void run_send(struct sending *sending, uint64_t first, size_t count, const char *bytes)
+static void run_send(struct sending *sending, uint64_t first, size_t count, char *bytes)
 {
 	struct node *node = sending->node;
 	uint64_t offset = first * DN_PAGE_BYTES;
 	size_t size = dn_min(count * DN_PAGE_BYTES, node->attr.size - offset);
 
+	run_gather(sending, first, count, bytes);
 	node->lower_size = dn_max(node->lower_size, offset + size);
 	node->record->fields |= DN_SET_SIZE; /* to be set outright if the commit fails */
 	node_unlock(node);
@@ -82,9 +115,12 @@ static void run_send(struct sending *sending, uint64_t first, size_t count, cons
 		return;
 	sending->status = status;
 	node->unsent_fields |= DN_SET_SIZE;
-	for (uint64_t page = first; page < first + count; page++)
-		cache_block_find(&node->file, page / DN_BLOCK_PAGES)->unsent |=
-			1U << page % DN_BLOCK_PAGES;
+	for (uint64_t page = first; page < first + count; page++) {
+		struct block *block = block_of(node, page);
+
+		if (block)
+			block->unsent |= block->dirty & 1U << page % DN_BLOCK_PAGES;
+	}
 }
 
 static bool sending_is_over(const struct sending *sending)
@@ -106,8 +142,7 @@ static void group_send(void *context, size_t index)
 	cache_bounce_take(&node->cache->bounces, &bounce, (end - page) * DN_PAGE_BYTES);
 	while (page < end && !sending_is_over(sending)) {
 		size_t count =
-			run_gather(sending, page, dn_min(end, page + bounce.size / DN_PAGE_BYTES),
-				   bounce.bytes);
+			run_measure(node, page, dn_min(end, page + bounce.size / DN_PAGE_BYTES));
 
 		if (count)
 			run_send(sending, page, count, bounce.bytes);
@@ -140,6 +175,7 @@ static int groups_choose(struct groups *groups)
 		struct block *block = file->dirty;
 
 		groups->numbers[i] = block->number / GROUP_BLOCKS;
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misreads utlist's loop */
 		DL_DELETE(file->dirty, block);
 		DL_APPEND(file->dirty, block);
 	}

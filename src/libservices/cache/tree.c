@@ -217,7 +217,7 @@ int cache_remove(struct branch *branch, struct node *dir, const char *name, bool
 
 	int status = name_resolve(branch, dir, name, &node);
 
-	if (status < 0) {
+	if (status) {
 		claim_drop(dir, &claim);
 		return status;
 	}
@@ -264,7 +264,7 @@ static int rename_claimed(struct branch *branch, struct end *from, struct end *t
 {
 	int status = name_resolve(branch, from->dir, from->name, &from->node);
 
-	if (status < 0)
+	if (status)
 		return status;
 	status = name_resolve(branch, to->dir, to->name, &to->node);
 	if (status < 0 && status != -ENOENT)

@@ -205,15 +205,16 @@ ssize_t cache_write(struct node *node, const char *buffer, size_t size, uint64_t
 	int status = cache_size_vet(node, offset + size);
 
 	while (!status && done < size) {
-		struct piece piece;
+		size_t start = (offset + done) % DN_BLOCK_BYTES;
+		struct piece piece = {
+			.node = node,
+			.bytes = buffer + done,
+			.number = (offset + done) / DN_BLOCK_BYTES,
+			.start = start,
+			.end = dn_min(DN_BLOCK_BYTES, start + size - done),
+			.domain = domain,
+		};
 
-		piece.node = node;
-		piece.bytes = buffer + done;
-		piece.number = (offset + done) / DN_BLOCK_BYTES;
-		piece.start = (offset + done) % DN_BLOCK_BYTES;
-		piece.end = dn_min(DN_BLOCK_BYTES, piece.start + size - done);
-		piece.domain = domain;
-		piece.frames.count = piece.frames.used = 0;
 		status = piece_write(&piece);
 		if (!status)
 			done += piece.end - piece.start;

@@ -76,7 +76,7 @@ static void round_fill(struct dn_cache *cache, struct round *round, struct node_
 	uint64_t due_ns = dn_monotonic_ns() + cache->age_ns;
 
 	for (size_t left = dn_min(list->count, ROUND_FILES_MAX - round->count);
-	     left && list->head->due_ns <= until_ns; left--) {
+	     left && list->head && list->head->due_ns <= until_ns; left--) {
 		struct node *node = list->head;
 
 		round_add(round, node, blocks_max);

@@ -171,6 +171,26 @@ static void small_appends_become_large_writes_with_no_fetch(void **state)
 	free(bytes);
 }
 
+static void scattered_writes_are_joined_across_cached_data_but_not_holes(void **state)
+{
+	struct rig *rig = *state;
+	uint8_t *bytes = pattern_create(DN_MIB, 1);
+
+	put_bytes(rig->disk, "/upper/file", bytes, DN_MIB / 2);
+	assert_ok(truncate_path(rig->disk, "/upper/file", DN_MIB));
+	memset(bytes + DN_MIB / 2, 0, DN_MIB / 2);
+	assert_file_bytes(rig->upper, "/file", bytes, DN_MIB);
+	for (size_t at = 0; at < DN_MIB; at += 4 * DN_PAGE_BYTES) {
+		bytes[at] = 'x';
+		assert_int_equal(write_path(rig->upper, "/file", "x", 1, at), 1);
+	}
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	assert_int_equal(faulty_count(rig->backend, FAULTY_WRITE),
+			 DN_MIB / 2 / (4 * DN_PAGE_BYTES));
+	assert_file_bytes(rig->disk, "/upper/file", bytes, DN_MIB);
+	free(bytes);
+}
+
 static void a_short_lived_file_costs_a_make_and_an_unlink(void **state)
 {
 	struct rig *rig = *state;
@@ -349,6 +369,7 @@ int main(void)
 		RIG_TEST(a_failed_fetch_is_reported_and_not_remembered),
 		RIG_TEST(a_stuck_fetch_delays_no_other_file),
 		RIG_TEST(small_appends_become_large_writes_with_no_fetch),
+		RIG_TEST(scattered_writes_are_joined_across_cached_data_but_not_holes),
 		RIG_TEST(a_short_lived_file_costs_a_make_and_an_unlink),
 		RIG_TEST(an_unlinked_file_may_outgrow_the_cache),
 		RIG_TEST(a_write_during_a_flush_goes_ahead_and_stays_dirty),
