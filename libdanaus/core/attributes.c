@@ -50,11 +50,9 @@ long dn_serve_fstat(const struct dn_syscall *call)
 
 long dn_serve_fstatat(const struct dn_syscall *call)
 {
-	int flags = (int)call->args[3];
+	unsigned how = dn_serve_how((int)call->args[3], STAT_FLAGS);
 
-	if (flags & ~STAT_FLAGS)
-		return DN_HAND_OVER;
-	return dn_serve_path(call, (int)call->args[0], 1, dn_serve_how(flags), report_stat);
+	return dn_serve_path(call, (int)call->args[0], 1, how, report_stat);
 }
 
 static struct statx_timestamp timestamp(struct timespec time)
@@ -102,10 +100,10 @@ long dn_serve_statx(const struct dn_syscall *call)
 {
 	int flags = (int)call->args[2];
 
-	if (flags & ~(STAT_FLAGS | AT_STATX_SYNC_TYPE) ||
-	    (flags & AT_STATX_SYNC_TYPE) == AT_STATX_SYNC_TYPE)
-		return DN_HAND_OVER;
-	return dn_serve_path(call, (int)call->args[0], 1, dn_serve_how(flags), report_statx);
+	if ((flags & AT_STATX_SYNC_TYPE) == AT_STATX_SYNC_TYPE)
+		return -EINVAL;
+	return dn_serve_path(call, (int)call->args[0], 1,
+			     dn_serve_how(flags, STAT_FLAGS | AT_STATX_SYNC_TYPE), report_statx);
 }
 
 static long check_access(struct dn_target *target, const long *args)
@@ -133,10 +131,11 @@ long dn_serve_access(const struct dn_syscall *call)
 	int flags = call->number == SYS_faccessat2 ? (int)call->args[3] : 0;
 	bool is_real = !(flags & AT_EACCESS);
 
-	if ((unsigned)call->args[2] & ~(R_OK | W_OK | X_OK) || flags & ~(CHANGE_FLAGS | AT_EACCESS))
-		return DN_HAND_OVER;
+	if ((unsigned)call->args[2] & ~(R_OK | W_OK | X_OK))
+		return -EINVAL;
 
-	long result = dn_serve_path(call, (int)call->args[0], 1, dn_serve_how(flags),
+	long result = dn_serve_path(call, (int)call->args[0], 1,
+				    dn_serve_how(flags, CHANGE_FLAGS | AT_EACCESS),
 				    is_real ? check_real_access : check_access);
 
 	/* They might not have got far enough to learn that a name is absent. */
@@ -147,7 +146,7 @@ long dn_serve_access(const struct dn_syscall *call)
 static long read_link(struct dn_target *target, const long *args)
 {
 	if (target->found.type != S_IFLNK)
-		return -EINVAL;
+		return target->file ? -ENOENT : -EINVAL;
 	if (!args[0])
 		return -EFAULT;
 	return dn_node_readlink(&target->found, dn_pointer(args[0]), (int)args[1]);
@@ -157,7 +156,8 @@ long dn_serve_readlinkat(const struct dn_syscall *call)
 {
 	if ((int)call->args[3] <= 0)
 		return -EINVAL;
-	return dn_serve_path(call, (int)call->args[0], 1, 0, read_link);
+	/* An empty path names the descriptor, which only the kernel can have opened on a link. */
+	return dn_serve_path(call, (int)call->args[0], 1, DN_WALK_EMPTY, read_link);
 }
 
 static long set_attributes(struct dn_target *target, uint32_t which, const struct dn_attr *attr)
@@ -186,10 +186,8 @@ long dn_serve_fchmodat(const struct dn_syscall *call)
 {
 	int flags = call->number == DN_SYS_FCHMODAT2 ? (int)call->args[3] : 0;
 
-	if (flags & ~CHANGE_FLAGS)
-		return DN_HAND_OVER;
-	return dn_serve_path(call, (int)call->args[0], 1, dn_serve_how(flags) | DN_WALK_MODIFIES,
-			     set_mode);
+	return dn_serve_path(call, (int)call->args[0], 1,
+			     dn_serve_how(flags, CHANGE_FLAGS) | DN_WALK_MODIFIES, set_mode);
 }
 
 static long set_owner(struct dn_target *target, const long *args)
@@ -213,10 +211,8 @@ long dn_serve_fchownat(const struct dn_syscall *call)
 {
 	int flags = (int)call->args[4];
 
-	if (flags & ~CHANGE_FLAGS)
-		return DN_HAND_OVER;
-	return dn_serve_path(call, (int)call->args[0], 1, dn_serve_how(flags) | DN_WALK_MODIFIES,
-			     set_owner);
+	return dn_serve_path(call, (int)call->args[0], 1,
+			     dn_serve_how(flags, CHANGE_FLAGS) | DN_WALK_MODIFIES, set_owner);
 }
 
 static bool add_time(const struct timespec *time, uint32_t given, uint32_t now, uint32_t *which)
@@ -253,9 +249,9 @@ long dn_serve_utimensat(const struct dn_syscall *call)
 
 	if (times && times[0].tv_nsec == UTIME_OMIT && times[1].tv_nsec == UTIME_OMIT)
 		return 0;
-	if (flags & ~(call->args[1] ? CHANGE_FLAGS : 0))
-		return DN_HAND_OVER;
 	if (!call->args[1])
-		return dn_serve_fd(fd, &call->args[2], DN_WALK_MODIFIES, set_times);
-	return dn_serve_path(call, fd, 1, dn_serve_how(flags) | DN_WALK_MODIFIES, set_times);
+		return dn_serve_fd(fd, &call->args[2], dn_serve_how(flags, 0) | DN_WALK_MODIFIES,
+				   set_times);
+	return dn_serve_path(call, fd, 1, dn_serve_how(flags, CHANGE_FLAGS) | DN_WALK_MODIFIES,
+			     set_times);
 }

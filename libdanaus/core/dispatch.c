@@ -1,4 +1,4 @@
-/* What is done about each system call. One that is not listed names no descriptor and no path, and
+/* What is done about each system call. One that is not listed can do nothing with a file, and
  * changes nothing that the library depends on. docs/compatibility.md follows this table. */
 #include "core/dispatch.h"
 
@@ -132,7 +132,7 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_inotify_add_watch] = ON_NONE(dn_note_watch),
 	[SYS_fanotify_mark] = ON_NONE(dn_note_watch),
 
-	/* Sockets. The others refuse a file and a placeholder alike. */
+	/* Sockets. */
 	[SYS_sendmsg] = ON_FD(dn_expose_sendmsg),
 	[SYS_sendmmsg] = ON_FD(dn_expose_sendmmsg),
 	[SYS_bind] = ON_FD(dn_expose_address),
@@ -145,6 +145,10 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_getsockopt] = ON_FD(NULL),
 	[SYS_setsockopt] = ON_FD(NULL),
 	[SYS_shutdown] = ON_FD(NULL),
+	[SYS_listen] = ON_FD(NULL),
+	[SYS_accept] = ON_FD(NULL),
+	[SYS_accept4] = ON_FD(NULL),
+	[SYS_recvmmsg] = ON_FD(NULL),
 
 	/* The process. */
 	[SYS_clone] = ON_NONE(dn_note_clone),

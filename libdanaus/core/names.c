@@ -153,7 +153,7 @@ static long try_pair(const struct dn_syscall *call, unsigned how, unsigned flags
 	if (!result && from.mount.id != to.mount.id)
 		result = dn_mount_has_fuse(&from.mount) ? dn_mount_defer(mount, EXDEV) : -EXDEV;
 	if (!result)
-		result = dn_serve_admit(mount, TO_PARENT);
+		result = dn_serve_admit(mount, how | TO_PARENT);
 	if (!result)
 		result = action(&from, &to, flags);
 	if (result == DN_ELSEWHERE)
@@ -204,9 +204,13 @@ long dn_serve_linkat(const struct dn_syscall *call)
 {
 	unsigned flags = call->args[4];
 
-	if (flags & ~AT_SYMLINK_FOLLOW)
-		return DN_HAND_OVER;
-	return serve_pair(call, flags ? DN_WALK_FOLLOW : 0, flags, link_file);
+	if (flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH))
+		return -EINVAL;
+	/* AT_EMPTY_PATH needs a capability, on some kernels even with a path. */
+	return serve_pair(call,
+			  (flags & AT_SYMLINK_FOLLOW ? DN_WALK_FOLLOW : 0) |
+				  (flags & AT_EMPTY_PATH ? DN_WALK_DECLINE : 0),
+			  flags, link_file);
 }
 
 static long check_is_dir(struct dn_target *target)
@@ -242,7 +246,8 @@ long dn_serve_renameat(const struct dn_syscall *call)
 {
 	unsigned flags = call->number == SYS_renameat2 ? call->args[4] : 0;
 	bool is_plain = !flags || flags == RENAME_NOREPLACE || flags == RENAME_EXCHANGE;
-	long result = is_plain ? serve_pair(call, TO_PARENT, flags, rename_file) : DN_HAND_OVER;
+	long result =
+		serve_pair(call, TO_PARENT | (is_plain ? 0 : DN_WALK_DECLINE), flags, rename_file);
 
 	/* It may move a directory that leads to a mount point. */
 	return result == DN_HAND_OVER ? DN_HAND_OVER_THEN : result;

@@ -268,7 +268,7 @@ long dn_serve_openat(const struct dn_syscall *call)
 	unsigned how = DN_WALK_CHANGES | (flags & O_NOFOLLOW ? 0 : DN_WALK_FOLLOW);
 
 	if (flags & O_CREAT && flags & (O_DIRECTORY | O_PATH))
-		return DN_HAND_OVER;
+		how |= DN_WALK_DECLINE;
 	if (flags & O_CREAT)
 		how |= DN_WALK_CREATE | (flags & O_EXCL ? DN_WALK_PARENT : 0);
 	if (flags & (O_ACCMODE | O_CREAT | O_TRUNC))

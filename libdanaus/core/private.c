@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "common/util.h"
 #include "core/kernel.h"
@@ -63,21 +64,20 @@ static int duplicate_high(int fd)
 	long moved = -EMFILE;
 
 	dn_sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
-	for (long from = (long)dn_min(limit.rlim_cur, CEILING) - ROOM; from > 2 && moved < 0;
-	     from /= 2)
+	for (long from = (long)dn_min(limit.rlim_cur, CEILING) - ROOM;
+	     from > STDERR_FILENO && moved < 0; from /= 2)
 		moved = dn_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, from);
 	return (int)moved;
 }
 
 /* Takes fd out of the books before closing it, so that a thread that has just duplicated the old
- * number can tell that it may have got something else. */
-static int move(enum dn_private which, int fd)
+ * number can tell that it may have got something else. to may be -errno. */
+static int move(enum dn_private which, int fd, int to)
 {
-	int moved = duplicate_high(fd);
-
-	atomic_store(&privates[which].fd_plus_one, moved < 0 ? 0 : moved + 1);
-	dn_sys(SYS_close, fd);
-	return moved;
+	atomic_store(&privates[which].fd_plus_one, to < 0 ? 0 : to + 1);
+	if (to != fd)
+		dn_sys(SYS_close, fd);
+	return to;
 }
 
 int dn_private_adopt(enum dn_private which, int fd)
@@ -86,7 +86,11 @@ int dn_private_adopt(enum dn_private which, int fd)
 		return fd;
 	dn_private_close(which);
 	privates[which].ino = inode_of(fd);
-	return move(which, fd);
+
+	int high = duplicate_high(fd);
+
+	/* In a full table, any number but a standard one will do. */
+	return move(which, fd, high < 0 && fd > STDERR_FILENO ? fd : high);
 }
 
 void dn_private_close(enum dn_private which)
@@ -103,5 +107,5 @@ void dn_private_vacate(int fd)
 {
 	for (int which = 0; which < DN_PRIVATE_COUNT; which++)
 		if (dn_private_fd(which) == fd)
-			move(which, fd);
+			move(which, fd, duplicate_high(fd));
 }

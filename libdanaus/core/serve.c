@@ -4,6 +4,8 @@
 
 long dn_serve_admit(const struct dn_mount *mount, unsigned how)
 {
+	if (how & DN_WALK_DECLINE)
+		return dn_mount_defer(mount, EINVAL);
 	if (how & DN_WALK_CHANGES && dn_host.mode != DN_MODE_FULL)
 		return DN_HAND_OVER;
 	/* Without FUSE, the service makes this check, and in its proper order. */
@@ -73,8 +75,10 @@ long dn_serve_path(const struct dn_syscall *call, int dirfd, int index, unsigned
 	const char *path = dn_pointer(call->args[index]);
 	const long *args = &call->args[index + 1];
 
-	if (!path || (!*path && !(how & DN_WALK_EMPTY)))
+	if (!path)
 		return DN_HAND_OVER;
+	if (!*path && !(how & DN_WALK_EMPTY))
+		return how & DN_WALK_DECLINE ? DN_HAND_OVER : -ENOENT;
 	if (!*path)
 		return dn_serve_fd(dirfd == AT_FDCWD ? dn_host.working_directory : dirfd, args, how,
 				   action);
@@ -84,7 +88,7 @@ long dn_serve_path(const struct dn_syscall *call, int dirfd, int index, unsigned
 		struct dn_target target;
 		long result = dn_walk(dirfd, path, how, tries > 0, &target);
 
-		if (!result)
+		if (!result || (how & DN_WALK_DECLINE && result != DN_ELSEWHERE))
 			result = dn_serve_admit(&target.mount, how);
 		if (!result)
 			result = action(&target, args);

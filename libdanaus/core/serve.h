@@ -30,11 +30,11 @@ long dn_serve_admit(const struct dn_mount *mount, unsigned how);
 /* Turns a result into the call's: denials and doubts are the kernel's to confirm, if it can. */
 long dn_serve_settle(const struct dn_mount *mount, long result);
 
-/* The walk that AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH ask for. */
-static inline unsigned dn_serve_how(long at_flags)
+/* The walk that a call's AT_ flags ask for. */
+static inline unsigned dn_serve_how(int flags, int known)
 {
-	return (at_flags & AT_SYMLINK_NOFOLLOW ? 0 : DN_WALK_FOLLOW) |
-	       (at_flags & AT_EMPTY_PATH ? DN_WALK_EMPTY : 0);
+	return (flags & AT_SYMLINK_NOFOLLOW ? 0 : DN_WALK_FOLLOW) |
+	       (flags & AT_EMPTY_PATH ? DN_WALK_EMPTY : 0) | (flags & ~known ? DN_WALK_DECLINE : 0);
 }
 
 #define DN_WALK_MODIFIES (DN_WALK_CHANGES | DN_WALK_WRITABLE)

@@ -17,6 +17,7 @@ enum {
 	DN_WALK_EMPTY = 1 << 3,	   /* as AT_EMPTY_PATH */
 	DN_WALK_CHANGES = 1 << 4,  /* the call changes something, or yields a descriptor */
 	DN_WALK_WRITABLE = 1 << 5, /* the call needs a writable mount */
+	DN_WALK_DECLINE = 1 << 6,  /* the call has flags that only the kernel may know */
 };
 
 enum {

@@ -1,0 +1,31 @@
+# The programs that test_front.py and test_library.py run. They are applications, so they are built
+# as any would be: without sanitizers, which make system calls of their own.
+set(calls calls.c calls_files.c calls_names.c)
+set(scenarios scenarios.c scenarios_kernel.c scenarios_process.c scenarios_threads.c)
+add_compile_options(-fno-sanitize=all)
+add_link_options(-fno-sanitize=all LINKER:-z,now)
+
+add_executable(front-calls ${calls})
+add_executable(front-calls-linked ${calls})
+target_compile_definitions(front-calls-linked PRIVATE LINKED)
+target_link_libraries(front-calls-linked PRIVATE danaus-library)
+
+add_executable(front-scenarios ${scenarios})
+target_link_libraries(front-scenarios PRIVATE Threads::Threads)
+
+add_executable(front-example ${PROJECT_SOURCE_DIR}/examples/tree_size.c)
+target_link_libraries(front-example PRIVATE danaus-library)
+
+# The product builds without musl; the tests then fail for want of these.
+find_program(MUSL_GCC musl-gcc)
+if(NOT MUSL_GCC)
+  return()
+endif()
+foreach(program calls scenarios)
+  set(output ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/front-${program}-musl)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${MUSL_GCC} -std=gnu11 -O1 -D_GNU_SOURCE -o ${output} ${${program}}
+    DEPENDS ${${program}} ${program}.h
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  add_custom_target(front-${program}-for-musl ALL DEPENDS ${output})
+endforeach()

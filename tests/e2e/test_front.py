@@ -1,0 +1,235 @@
+"""The preload library: programs behave as they do on a local filesystem, and stay off FUSE."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import AS_NOBODY, BUILD, Pool, Site, Union, wait_until
+
+PROGRAMS = BUILD / "tests"
+PRELOAD = BUILD / "lib/libdanaus-preload.so"
+PYTHON = "/usr/bin/python3"
+LIBCS = {"glibc": "", "musl": "-musl"}
+
+
+def fresh_directory(parent: Path, name: str) -> Path:
+    (parent / name).mkdir()
+    return parent / name
+
+
+@pytest.mark.parametrize("libc", LIBCS)
+def test_a_long_list_of_calls_gives_what_it_gives_on_the_host(
+    site: Site, union: Union, libc: str
+) -> None:
+    program, outside = PROGRAMS / f"front-calls{LIBCS[libc]}", site.dir / "outside"
+    outside.write_text("o")
+    expected = site.run(program, site.mkdir(), outside).stdout
+
+    by_fuse = site.run(program, fresh_directory(union.point, "fuse"), outside).stdout
+    before = union.pool.calls()
+    preloaded = union.pool.run(program, fresh_directory(union.point, "ring"), outside).stdout
+    calls = union.pool.calls(before)
+
+    assert expected.count("\n") > 1000
+    assert by_fuse == expected
+    assert preloaded == expected
+    assert calls["cache"] + calls["ring"] > 4 * calls["fuse"]
+
+
+@pytest.mark.parametrize("libc", LIBCS)
+def test_processes_threads_and_descriptors_behave_as_on_the_host(
+    site: Site, union: Union, libc: str
+) -> None:
+    program = PROGRAMS / f"front-scenarios{LIBCS[libc]}"
+    names = site.run(program).stdout.split()
+
+    assert names
+    for name in names:
+        site.run(program, name, cwd=site.mkdir())
+        before = union.pool.calls()
+        union.pool.run(program, name, cwd=fresh_directory(union.point, name))
+        assert union.pool.calls(before)["ring"] > 0, name
+    wait_until(lambda: union.pool.status()["files"]["handles"] == 0, "every file is closed")
+
+
+def test_attributes_and_listings_are_those_that_fuse_gives(site: Site, union: Union) -> None:
+    union.sh("mkdir -p d/e; echo text >d/f; ln d/f d/g; ln -s f d/l; mkfifo d/p; mknod d/c c 1 300")
+    describe = """
+        stat -c '%n %d %i %f %h %u %g %s %b %o %t %T %x %y %z %w' . d d/* etc/motd
+        stat -f -c '%t %l %s %S %b %c' .
+        ls -fi d etc
+        python3 -c 'import os; print(os.stat("d/c"), os.stat("d/c").st_rdev, os.statvfs(".")[8:])'
+    """
+
+    assert union.sh(describe) == site.sh(describe, cwd=union.point)
+
+
+def test_the_library_links_against_nothing_and_exports_nothing(site: Site) -> None:
+    assert "NEEDED" not in site.run("readelf", "--dynamic", PRELOAD).stdout
+    assert site.run("nm", "--dynamic", PRELOAD).stdout == ""
+
+
+def test_a_program_that_stays_outside_the_mounts_starts_no_session(union: Union) -> None:
+    script = "import os; os.stat('.'); print(open('/proc/self/maps').read())"
+
+    assert "SYSV" not in union.pool.run(PYTHON, "-c", script).stdout
+    assert "SYSV" in union.pool.run(PYTHON, "-c", script, cwd=union.point).stdout
+
+
+def test_an_ordinary_user_is_served_and_is_denied_what_the_kernel_denies(
+    site: Site, union: Union
+) -> None:
+    library = shutil.copy(PRELOAD, site.dir)  # where that user can read it
+    union.sh("mkdir -m 777 open; mkdir -m 700 closed; echo s | tee closed/f >secret; chmod 0 secret")
+    script = """
+        for i in {1..100}; do echo $i >open/$i; read -r line <open/$i; [ $line = $i ]; done
+        stat -c %u open/1
+        cat secret closed/f 2>&1 || touch new 2>&1 || :
+    """
+    before = union.pool.calls()
+
+    result = union.pool.run(
+        "env", f"LD_PRELOAD={library}", *AS_NOBODY, "bash", "-ec", script, cwd=union.point
+    )
+
+    assert result.stdout.split("\n")[0] == "65534"
+    assert result.stdout.count("Permission denied") == 3
+    assert union.pool.calls(before)["fuse"] < 100
+
+
+def test_another_processs_mount_is_noticed(site: Site, union: Union) -> None:
+    union.sh("mkdir under; touch under/f")
+    script = """if 1:
+        import os
+        print(os.path.exists("under/f"), flush=True)
+        while os.path.exists("under/f"):
+            pass
+    """
+    program = union.pool.start(PYTHON, "-c", script, cwd=union.point)
+    assert program.hear() == "True"
+
+    site.run("mount", "-t", "tmpfs", "none", union.point / "under")
+    try:
+        program.finish()
+    finally:
+        site.run("umount", union.point / "under")
+
+
+def test_a_new_mount_of_the_pool_is_served_at_once(site: Site, dir_pool: Pool) -> None:
+    dir_pool.backend.put("inner", {"f": "inner"})
+    outer = dir_pool.mount("--path", "/outer", "--consistency", "exclusive")
+    script = """if 1:
+        import os
+        os.mkdir("point")
+        print(flush=True)
+        input()
+        print({open("point/f").read() for _ in range(200)}, os.listdir("point/.."))
+    """
+    program = dir_pool.start(PYTHON, "-c", script, cwd=outer)
+    program.hear()
+    dir_pool.mount("--path", "/inner", "--consistency", "exclusive", at=outer / "point")
+    before = dir_pool.calls()
+
+    program.say()
+
+    assert program.finish().stdout == "{'inner'} ['point']\n"
+    assert dir_pool.calls(before)["fuse"] < 100
+    dir_pool.umount(outer / "point")
+
+
+def test_a_mount_may_be_the_root(site: Site, union: Union) -> None:
+    union.sh("mkdir proc; mkdir -p ./$(dirname $DANAUS_SOCKET); ln -s /etc/motd link")
+    script = """if 1:
+        import os, subprocess
+        sockets = os.path.dirname(os.environ["DANAUS_SOCKET"])
+        subprocess.run(["mount", "--bind", sockets, "." + sockets], check=True)
+        subprocess.run(["mount", "-t", "proc", "proc", "proc"], check=True)
+        os.chroot(".")
+        for path in ["/link", "/../etc/../link", "link"] * 100:
+            with open(path, "rb") as file:
+                assert file.read() == b"hello\\n"
+        assert os.path.exists("/proc/self/status") and os.path.exists("/etc/../proc/self")
+    """
+    before = union.pool.calls()
+
+    union.pool.run("unshare", "--mount", PYTHON, "-c", script, cwd=union.point)
+
+    calls = union.pool.calls(before)
+    assert calls["cache"] > 900 and calls["fuse"] < 200
+
+
+def test_cached_reads_go_on_across_a_restart(union: Union) -> None:
+    script = """if 1:
+        import os
+        pinned, written = os.open("etc/motd", os.O_RDONLY), os.open("new", os.O_RDWR | os.O_CREAT)
+        while True:
+            os.write(written, b"x")
+            texts = {os.pread(pinned, 99, 0) for _ in range(1000)}
+            print(*texts, os.stat("new").st_size, flush=True)
+            if not input():
+                break
+    """
+    program = union.pool.start(PYTHON, "-c", script, cwd=union.point)
+    assert program.hear() == r"b'hello\n' 1"
+
+    for size, text in enumerate(["again", "third"], 2):
+        union.pool.kill_service()
+        (union.point / "etc/motd").write_text(text)
+        before = union.pool.calls()
+        program.say("more")
+        assert program.hear() == f"b'{text}' {size}"
+        assert union.pool.calls(before)["cache"] > 900
+    program.say()
+    program.finish()
+
+
+def test_a_library_with_system_calls_of_its_own_finds_real_descriptors(union: Union) -> None:
+    script = f"""if 1:
+        import ctypes, os
+        early = os.open("etc/motd", os.O_RDONLY)
+        os.read(early, 1)
+        library = ctypes.CDLL("{BUILD}/lib/libdanaus.so")
+        text = ctypes.create_string_buffer(9)
+        for fd in early, os.open("etc/motd", os.O_RDONLY), library.danaus_open(b"etc/motd", 0):
+            print(library.danaus_read(fd, text, 9), end=" ")
+    """
+
+    assert union.pool.run(PYTHON, "-c", script, cwd=union.point).stdout == "5 6 6 "
+
+
+def test_a_missed_call_on_a_light_descriptor_fails_loudly(union: Union) -> None:
+    script = "import os; print(os.getpid(), os.open('etc/motd', os.O_RDONLY), flush=True); input()"
+    program = union.pool.start(PYTHON, "-c", script, cwd=union.point)
+    pid, fd = program.hear().split()
+
+    with pytest.raises(OSError, match="No such device or address"):
+        os.open(f"/proc/{pid}/fd/{fd}", os.O_RDONLY)
+
+    program.say()
+    program.finish()
+
+
+def test_a_programs_own_malloc_may_use_files(site: Site, union: Union) -> None:
+    source = """
+        #include <fcntl.h>
+        #include <unistd.h>
+        static char heap[1 << 20];
+        static size_t used, depth;
+        void *malloc(size_t size) {
+            if (depth++ || close(open("etc/motd", O_RDONLY)))
+                _exit(1);
+            depth--;
+            used += (size + 15) & ~15UL;
+            return heap + used - ((size + 15) & ~15UL);
+        }
+        void *calloc(size_t count, size_t size) { return malloc(count * size); }
+        void free(void *memory) {}
+        int main(void) { return !malloc(1); }
+    """
+    build = ["cc", "-fno-builtin", "-rdynamic", "-xc", "-", "-o", site.dir / "allocator"]
+    subprocess.run(build, input=source, text=True, check=True)
+
+    union.pool.run(site.dir / "allocator", cwd=union.point)
