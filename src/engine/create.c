@@ -8,6 +8,7 @@
 
 #include "common/cleanup.h"
 #include "common/util.h"
+#include "engine/ceph_session.h"
 #include "engine/cgroup.h"
 #include "engine/child.h"
 #include "engine/engine.h"
@@ -195,7 +196,7 @@ static int daemons_start(const struct dn_pool *pool, struct dn_error *error)
 		return dn_fail(error, -errno, "cannot start a process: %m; check `ulimit -u`");
 	status = report_await(pool, report, error);
 	if (status < 0) {
-		/* By its pid: it may not hold its lock yet. */
+		/* By its pid first, as it may not hold its lock yet. */
 		kill(pid, SIGTERM);
 		dn_pool_stop_daemons(pool, true, NULL);
 		waitpid(pid, NULL, 0);
@@ -229,7 +230,7 @@ static int backend_choose(struct dn_pool *pool, struct choices *choices, struct 
 	struct dn_pathname data = dn_pathname("%s/data", pool->places.state.text);
 
 	if (pool->config.ceph) {
-		dn_store_make_token(choices->session);
+		dn_ceph_session_choose(pool, choices->session);
 		pool->config.ceph_session = choices->session;
 	}
 	if (pool->config.backend_path)
@@ -260,6 +261,8 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 		status = pool_build(pool, error);
 		if (status < 0)
 			dn_pool_erase(pool, NULL);
+		else
+			dn_ceph_session_settle(pool);
 	}
 	pool->config = asked;
 	return status;

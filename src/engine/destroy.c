@@ -5,6 +5,7 @@
 
 #include "common/cleanup.h"
 #include "common/util.h"
+#include "engine/ceph_session.h"
 #include "engine/cgroup.h"
 #include "engine/engine.h"
 #include "engine/handover.h"
@@ -114,6 +115,9 @@ static bool mounts_force_out(const struct dn_pool *pool, struct dn_error *warnin
 	if (dirty_bytes < 0)
 		dn_error_set(warning,
 			     "the service was stuck; what it had not written back is lost");
+	else if (!dirty_bytes)
+		dn_error_set(warning, "the backend was stuck; it has all the data, but has not "
+				      "confirmed that it is durable");
 	else
 		dn_error_set(warning, "the backend was stuck; discarded %s of unwritten data",
 			     dn_size_format((uint64_t)dirty_bytes).text);
@@ -238,6 +242,8 @@ int dn_pool_destroy(struct dn_pool *pool, bool force, struct dn_error *warning,
 		orderly = mounts_force_out(pool, warning);
 	if (!status)
 		status = dn_pool_stop_daemons(pool, !orderly, error);
+	if (!status && !(running && orderly))
+		dn_ceph_session_bequeath(pool);
 	if (!status)
 		status = dead_mounts_detach(pool, error);
 	return status < 0 ? status : dn_pool_erase(pool, error);

@@ -2,6 +2,7 @@
  *
  *   STATE/pools/POOL/   pool.json, mounts/SLOT.json and log; the owner's alone
  *   STATE/data/POOL/    the default backend, which outlives the pool
+ *   STATE/sessions/     see ceph_session.h
  *   RUNTIME/POOL/       the attach and control sockets, and the supervisor's lock
  */
 #pragma once
