@@ -31,8 +31,8 @@ static const char *path_take(const struct dn_arguments *arguments, const char *p
 		dn_command_misused(
 			arguments,
 			"bad path '%.*s'; write it from the backend's root, without '..', "
-			"in under %d bytes",
-			length < 200 ? (int)length : 200, path, PATH_MAX);
+			"in under %d bytes and with no name over %d",
+			length < 200 ? (int)length : 200, path, PATH_MAX, NAME_MAX);
 		return NULL;
 	}
 	return json_string_value(json_array_get(strings, json_array_size(strings) - 1));

@@ -36,11 +36,13 @@ bool dn_control_abandoned(const struct dn_control_call *call)
 	return poll(&watched, 1, 0) > 0;
 }
 
-bool dn_control_superseded(const struct dn_control_call *call)
+int dn_control_superseded(struct dn_control_call *call)
 {
 	int queued_bytes;
 
-	return !ioctl(call->connection->socket, FIONREAD, &queued_bytes) && queued_bytes > 0;
+	if (ioctl(call->connection->socket, FIONREAD, &queued_bytes) < 0 || !queued_bytes)
+		return 0;
+	return dn_fail(&call->error, -ECANCELED, "the request was withdrawn");
 }
 
 int dn_control_malformed(struct dn_control_call *call)

@@ -39,8 +39,8 @@ void dn_request_umount_abandon(struct dn_connection *connection);
 /* Whether the command has stopped waiting for the reply. */
 bool dn_control_abandoned(const struct dn_control_call *call);
 
-/* Whether it has sent another request instead of waiting. */
-bool dn_control_superseded(const struct dn_control_call *call);
+/* Gives -ECANCELED if it has sent another request instead of waiting, and else 0. */
+int dn_control_superseded(struct dn_control_call *call);
 
 /* Explains that the request lacks something. Returns -EBADMSG. */
 int dn_control_malformed(struct dn_control_call *call);

@@ -130,34 +130,44 @@ static void instance_unhold(struct dn_instance *instance)
 	pthread_cond_broadcast(&instance->service->changed);
 }
 
-static int instance_build(struct dn_instance *instance, int device, struct dn_error *error)
+static int instance_build(struct dn_instance *instance, struct dn_control_call *call)
 {
 	struct dn_service *service = instance->service;
+	struct dn_error *error = &call->error;
 	const struct dn_mount_record *record = &instance->record;
 	int status = dn_mount_record_save(&service->pool, instance->slot, record, error);
 
 	if (!status)
 		status = dn_stack_open(service, &instance->stack, &record->tree, record->point,
 				       true, error);
+	/* Asked after the likeliest wait, and while the directories that we made are still empty. A
+	 * command that gave up has sent mount-withdraw. One that was killed has not, and the
+	 * kernel's mount is still there to be served. */
+	if (!status)
+		status = dn_control_superseded(call);
+	if (!status)
+		status = dn_stack_join(&instance->stack, error);
 	if (!status)
 		status = table_enter(instance, false, error);
 	if (!status && record->fuse)
-		status = fuse_start(instance, device, error);
+		status = fuse_start(instance, call->fd, error);
 	return status;
 }
 
-int dn_instance_mount(struct dn_service *service, json_t *json, int device, struct dn_error *error)
+int dn_instance_mount(struct dn_control_call *call)
 {
-	struct dn_instance *instance = instance_new(service, json);
-	int status = instance ? instance_list(instance, error)
-			      : dn_fail(error, -ENOMEM, "out of memory");
+	struct dn_instance *instance = instance_new(call->service, call->request);
+
+	if (!instance)
+		return dn_fail(&call->error, -ENOMEM, "out of memory");
+
+	int status = instance_list(instance, &call->error);
 
 	if (status < 0) {
-		if (instance)
-			instance_free(instance);
+		instance_free(instance);
 		return status;
 	}
-	status = instance_build(instance, device, error);
+	status = instance_build(instance, call);
 	if (!status) {
 		dn_log("mounted %s", instance->record.point);
 		instance_unhold(instance);
@@ -165,7 +175,7 @@ int dn_instance_mount(struct dn_service *service, json_t *json, int device, stru
 	}
 	dn_instance_close(instance, true);
 	table_leave(instance);
-	dn_stack_undo(service, &instance->stack);
+	dn_stack_undo(call->service, &instance->stack);
 	instance_forget(instance);
 	return status;
 }
@@ -271,6 +281,8 @@ static void instance_resume(struct dn_instance *instance)
 	int status = dn_stack_open(service, &instance->stack, &record->tree, record->point, false,
 				   &error);
 
+	if (!status)
+		status = dn_stack_join(&instance->stack, &error);
 	if (!status)
 		status = table_enter(instance, true, &error);
 	if (status < 0) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "fuse/server.h"
+#include "service/control.h"
 #include "service/stack.h"
 
 struct dn_instance {
@@ -25,8 +26,8 @@ struct dn_instance {
 	bool failed;	      /* its layers could not be opened again after a restart */
 };
 
-/* Mounts what json, a record, describes. device is the /dev/fuse descriptor, which is borrowed. */
-int dn_instance_mount(struct dn_service *service, json_t *json, int device, struct dn_error *error);
+/* Mounts what the call's request, a record, describes. Its descriptor is that of /dev/fuse. */
+int dn_instance_mount(struct dn_control_call *call);
 
 /* Holds the first instance that matches, which is asked under the service's lock. Gives -ENXIO,
  * unexplained, if there is none, and -EAGAIN if somebody else goes on holding it. */

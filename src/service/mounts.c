@@ -10,8 +10,9 @@
 #include "service/control.h"
 #include "service/instance.h"
 
-/* The kernel ends the connection as the last user lets go, which may lag behind umount(2). */
+/* The kernel tells us of closed files, and of the connection's end, a moment after the fact. */
 #define KERNEL_END_MS 1000
+#define KERNEL_POLL_MS 50
 
 static bool id_matches(const struct dn_instance *instance, const void *id)
 {
@@ -23,27 +24,31 @@ static bool point_matches(const struct dn_instance *instance, const void *point)
 	return !strcmp(instance->record.point, point);
 }
 
-/* One that was unmounted by hand, and has something that the new mount needs. */
+/* One that has something that the new mount needs, and was unmounted by hand or may be on its way
+ * out. */
 static bool leftover_matches(const struct dn_instance *instance, const void *key)
 {
 	const struct dn_mount_record *old = &instance->record, *wanted = key;
 
-	return !instance->held_for && dn_instance_detached(instance) &&
+	return (instance->held_for || dn_instance_detached(instance)) &&
 	       (!strcmp(old->point, wanted->point) || (wanted->fuse && old->dev == wanted->dev) ||
 		dn_trees_conflict(&old->tree, &wanted->tree));
 }
 
 static int leftovers_remove(struct dn_control_call *call, const struct dn_mount_record *wanted)
 {
-	struct dn_instance *instance;
-	int status = 0;
+	for (;;) {
+		struct dn_instance *instance;
+		int status = dn_instance_hold(call->service, leftover_matches, wanted, &instance,
+					      &call->error);
 
-	while (!status &&
-	       !dn_instance_hold(call->service, leftover_matches, wanted, &instance, NULL)) {
+		if (status < 0)
+			return status == -ENXIO ? 0 : status;
 		dn_instance_close(instance, true);
 		status = dn_instance_remove(instance, false, &call->error);
+		if (status < 0)
+			return status;
 	}
-	return status;
 }
 
 int dn_request_mount(struct dn_control_call *call)
@@ -52,15 +57,13 @@ int dn_request_mount(struct dn_control_call *call)
 
 	if (dn_mount_record_parse(call->request, &record) < 0 || record.fuse != (call->fd >= 0))
 		return dn_control_malformed(call);
-	/* A command that gave up has sent mount-withdraw. One that was killed has not, and the
-	 * kernel's mount is still there to be served. */
-	if (dn_control_superseded(call))
-		return dn_fail(&call->error, -ECANCELED, "withdrawn");
 
-	int status = leftovers_remove(call, &record);
+	int status = dn_control_superseded(call);
 
-	return status < 0 ? status
-			  : dn_instance_mount(call->service, call->request, call->fd, &call->error);
+	if (!status)
+		status = leftovers_remove(call, &record);
+
+	return status < 0 ? status : dn_instance_mount(call);
 }
 
 int dn_request_mount_withdraw(struct dn_control_call *call)
@@ -135,9 +138,12 @@ int dn_request_umount_cancel(struct dn_control_call *call)
  * counts only while files are open in it. */
 static bool used_elsewhere(struct dn_instance *instance)
 {
-	return instance->fuse && dn_files_mount_in_use(instance->service->files, instance->slot) &&
-	       !dn_fuse_ended(instance->fuse, KERNEL_END_MS) &&
-	       dn_files_mount_in_use(instance->service->files, instance->slot);
+	for (unsigned waited_ms = 0; waited_ms < KERNEL_END_MS; waited_ms += KERNEL_POLL_MS)
+		if (!instance->fuse ||
+		    !dn_files_mount_in_use(instance->service->files, instance->slot) ||
+		    dn_fuse_ended(instance->fuse, KERNEL_POLL_MS))
+			return false;
+	return true;
 }
 
 int dn_request_umount_finish(struct dn_control_call *call)

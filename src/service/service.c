@@ -155,7 +155,8 @@ int dn_service_await(struct dn_service *service, unsigned timeout_ms, struct dn_
 			return dn_fail(
 				error, -EAGAIN,
 				"pool '%s' is waiting for %s; try again when `danaus status` "
-				"shows it running",
+				"shows it running, or give it up with `danaus pool destroy "
+				"--force`",
 				service->pool.name, service->waiting_for.text);
 	return 0;
 }

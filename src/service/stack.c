@@ -151,9 +151,8 @@ static int branch_open(struct dn_service *service, struct use use, bool create,
 	return status;
 }
 
-int dn_stack_open_branches(struct dn_service *service, struct dn_stack *stack,
-			   const struct dn_tree *tree, const char *user, bool create,
-			   struct dn_error *error)
+int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const struct dn_tree *tree,
+		  const char *user, bool create, struct dn_error *error)
 {
 	const char *upper = upper_path(tree);
 	int status = stack_claim(service, stack, tree, user, error);
@@ -173,10 +172,9 @@ int dn_stack_open_branches(struct dn_service *service, struct dn_stack *stack,
 	return status;
 }
 
-int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const struct dn_tree *tree,
-		  const char *user, bool create, struct dn_error *error)
+int dn_stack_join(struct dn_stack *stack, struct dn_error *error)
 {
-	int status = dn_stack_open_branches(service, stack, tree, user, create, error);
+	const struct dn_tree *tree = stack->tree;
 	/* An upper layer that we have just made must be formatted, even to be only read. */
 	bool fresh = tree->upper && stack->found_length < strlen(tree->upper);
 	const struct dn_union_config config = {.upper = stack->upper,
@@ -185,14 +183,9 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 					       .lower_count = tree->lower_count,
 					       .read_only = tree->read_only && !fresh};
 	struct dn_layer *top = stack->upper;
+	int status = tree->path ? 0 : dn_union_create(&config, &top, error);
 
-	if (status < 0)
-		return status;
-	if (!tree->path)
-		status = dn_union_create(&config, &top, error);
-	if (status < 0)
-		dn_stack_undo(service, stack);
-	else
+	if (!status)
 		stack->top = top;
 	return status;
 }

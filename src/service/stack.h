@@ -11,7 +11,7 @@
 #include "service/service.h"
 
 struct dn_stack {
-	struct dn_layer *top; /* NULL until it is built, and once it is closed */
+	struct dn_layer *top; /* NULL until it is joined, and once it is closed */
 
 	struct dn_layer *upper; /* or the only branch, of a plain tree */
 	struct dn_layer *lowers[DN_LOWERS_MAX];
@@ -22,15 +22,14 @@ struct dn_stack {
 	struct dn_stack *prev, *next; /* guarded by the service's lock */
 };
 
-/* Opens the branches only, for a tool that works beneath the union. stack starts zeroed. With
- * create, a missing path or upper is made, after all else has been found. */
-int dn_stack_open_branches(struct dn_service *service, struct dn_stack *stack,
-			   const struct dn_tree *tree, const char *user, bool create,
-			   struct dn_error *error);
-
-/* Opens the branches, and sets top. */
+/* Opens the branches, which is all that a tool working beneath the union needs. stack starts
+ * zeroed. With create, a missing path or upper is made, after all else has been found. */
 int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const struct dn_tree *tree,
 		  const char *user, bool create, struct dn_error *error);
+
+/* Sets top: to the union of the branches, or to the only one. If it fails, the stack is still open.
+ */
+int dn_stack_join(struct dn_stack *stack, struct dn_error *error);
 
 /* Writes back, but reports nothing: fsync() the top first. */
 void dn_stack_close(struct dn_service *service, struct dn_stack *stack);

@@ -54,9 +54,9 @@ static json_t *figures_describe(const struct dn_service *service)
 		(json_int_t)cache.fetched_bytes, "flushed_bytes", (json_int_t)cache.flushed_bytes);
 }
 
-static json_t *service_describe(struct dn_service *service, bool ready)
+static json_t *service_describe(const struct dn_service *service)
 {
-	DN_GUARD(&service->lock);
+	bool ready = service->ready;
 	const char *waiting_for = dn_store_accepts(service->waiting_for.text)
 					  ? service->waiting_for.text
 					  : "its backend";
@@ -69,10 +69,14 @@ static json_t *service_describe(struct dn_service *service, bool ready)
 
 int dn_request_status(struct dn_control_call *call)
 {
-	bool ready = !dn_service_await(call->service, READY_GRACE_MS, NULL);
-	json_auto_t *figures = ready ? figures_describe(call->service) : json_object();
+	struct dn_service *service = call->service;
 
-	call->result = service_describe(call->service, ready);
+	dn_service_await(service, READY_GRACE_MS, NULL);
+
+	DN_GUARD(&service->lock);
+	json_auto_t *figures = service->ready ? figures_describe(service) : json_object();
+
+	call->result = service_describe(service);
 	if (json_object_update_recursive(call->result, figures) < 0)
 		return dn_fail(&call->error, -ENOMEM, "out of memory");
 	return 0;
