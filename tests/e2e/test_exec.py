@@ -136,7 +136,7 @@ def test_memory_binds_the_service_and_programs(site: Site, dir_backend: Backend)
     assert int(limit.read_text()) == 96 << 20
     assert str(pool.service_pid) in (cgroup / "cgroup.procs").read_text().split()
     # 0x2000 is MAP_LOCKED, so that swap cannot save it.
-    assert pool.run(*PYTHON, greedy, check=False).returncode != 0
+    assert pool.run(*PYTHON, greedy, check=False).returncode == -signal.SIGKILL
     assert pool.status()["service"]["restarts"] == 0
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_NOBODY, Backend, Disk, Pool, Site, Union, mounts_under, wait_until
+from harness import AS_NOBODY, Backend, Cluster, Disk, Pool, Site, Union, mounts_under, wait_until
 
 EXCLUSIVE = ("--consistency", "exclusive")
 
@@ -155,7 +155,6 @@ def test_bad_layers_are_refused_and_no_upper_is_created(site: Site, union: Union
         "--lower /lower/etc/motd --upper /new/u": "/lower/etc/motd is not a directory",
         "--lower /link --upper /new/u": "without symbolic links",
         "--path /lower/etc/motd/x": "not a directory",
-        f"--path /new/{'n' * 256}": "bad path|too long",
         "--lower /lower --upper /upper": f"upper layer /upper is in use: {union.point} has",
         "--lower /lower --upper /upper/in": "is in use",
         "--lower /upper": "lower layer /upper is in use",
@@ -164,8 +163,7 @@ def test_bad_layers_are_refused_and_no_upper_is_created(site: Site, union: Union
         "--path /lower/new --consistency exclusive": "in use.*immutable lower layer",
         "--lower /new --upper /new/u": "upper layer /new/u overlaps the lower layer /new",
     }.items():
-        status = 2 if "bad path" in pattern else 1
-        site.refused(status, pattern, "mount", union.pool.name, point, *flags.split())
+        site.refused(1, pattern, "mount", union.pool.name, point, *flags.split())
 
     assert sorted(os.listdir(root)) == before
     assert list(union.pool.mounts()) == [union.point]
@@ -209,6 +207,22 @@ def test_an_interrupted_mount_leaves_nothing(site: Site, dir_pool: Pool) -> None
     dir_pool.mount(at=point)
     dir_pool.destroy()
     assert not (dir_pool.backend.root / "new").exists()
+
+
+def test_a_mount_that_the_cluster_does_not_answer_is_undone(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    ceph_backend.put("lower", {})
+    pool, point = Pool(site, ceph_backend), site.mkdir()
+
+    with cluster.paused("mds"):
+        result = site.danaus("mount", pool.name, point, *Union.FLAGS, check=False)
+
+    assert result.returncode == 1
+    assert "does not answer; check that its backend is reachable" in result.stderr
+    assert not mounts_under(point)
+    wait_until(lambda: not pool.mounts(), "the service undoes its part")
+    assert os.listdir(ceph_backend.root) == ["lower"]
 
 
 def test_a_killed_mount_command_leaves_what_umount_can_clear(site: Site, dir_pool: Pool) -> None:

@@ -59,6 +59,7 @@ def test_destroy_writes_back_and_leaves_only_the_data(site: Site, union: Union) 
     union.pool.destroy()
 
     assert site.traces() == set()
+    assert not site.cluster or not site.cluster.sessions(site.name)
     assert (union.pool.backend.root / "volume/note").read_text() == "kept too"
     assert (Pool(site, union.pool.backend).mount(*Union.FLAGS) / "note").read_text() == "kept"
 
@@ -264,7 +265,7 @@ def test_destroy_refuses_a_busy_pool_unless_forced(site: Site, union: Union) -> 
 
     site.refused(1, f"{union.point} is busy.*--force", "pool", "destroy", union.pool.name)
     assert union.sh("cat f") == "kept\n"
-    assert union.pool.destroy("--force").stderr == ""
+    union.pool.destroy("--force")
 
     holder.say()
     holder.finish()

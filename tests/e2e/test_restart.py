@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from harness import PYTHON, Disk, Pool, Site, Union, mounts_under, wait_until
+from harness import PYTHON, Backend, Cluster, Disk, Pool, Site, Union, mounts_under, wait_until
 from harness.host import process_field, threads_of
 
 WRITER = """
@@ -94,6 +94,36 @@ def test_a_new_service_waits_for_its_backend_and_says_so(site: Site, dir_pool: P
     away.rename(root)
 
     assert reader.finish().stdout == "text"
+
+
+def test_a_new_service_waits_for_the_cluster(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    pool = Pool(site, ceph_backend)
+    point = pool.mount("--path", "/v", "--consistency", "exclusive")
+    (point / "f").write_text("unflushed")
+
+    with cluster.paused("mds"):
+        os.kill(pool.service_pid, signal.SIGKILL)
+        wait_until(lambda: pool.status()["state"] == "starting", "another service starts")
+        site.refused(1, "waiting for its backend.*--force", "umount", pool.name, point)
+
+    assert (point / "f").read_text() == "unflushed"
+    assert pool.status()["service"]["restarts"] == 1
+
+
+def test_a_pool_created_again_reclaims_the_dead_ones_session(
+    site: Site, ceph_backend: Backend
+) -> None:
+    pool, flags = Pool(site, ceph_backend), ("--path", "/v", "--consistency", "exclusive")
+    site.sh("echo synced > f; sync f; exec 3>>f", cwd=pool.mount(*flags))
+    pool.kill_daemons()
+    pool.destroy()
+
+    site.danaus("pool", "create", pool.name, *ceph_backend.flags)
+
+    assert site.cluster and len(site.cluster.sessions(site.name)) == 1
+    assert (pool.mount(*flags) / "f").read_text() == "synced\n"
 
 
 def test_mount_and_umount_survive_kills_at_any_step(site: Site, dir_pool: Pool) -> None:

@@ -89,6 +89,7 @@ MISUSES = {
     "mount p m --lower /a --consistency shared": "drop --consistency",
     "mount p m --consistency loose": "shared, exclusive or immutable",
     "mount p m --path ../a": r"bad path '\.\./a'",
+    f"mount p m --path {'n' * 256}": "bad path",
     "mount p m --lower /a::/b": "bad path ''",
     "mount p m --lower /a:a/": "/a is given twice",
     f"mount p m --lower {':'.join(map(str, range(257)))}": "at most 256",

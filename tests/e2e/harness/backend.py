@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import json
 import os
+import signal
 import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from harness.host import SOURCE, cut_mounts_under, mounts_under, wait_until
+from harness.host import SOURCE, cut_mounts_under, is_stopped, mounts_under, wait_until
 
 
 @dataclasses.dataclass
@@ -76,11 +78,33 @@ class Cluster:
         flags = [f"--backend=ceph:/tenant/{name}", f"--ceph-conf={self.conf}"]
         return Backend("ceph", [*flags, "--ceph-id=tenant", f"--ceph-keyring={self.keyring}"], root)
 
+    @contextlib.contextmanager
+    def paused(self, daemon: str) -> Iterator[None]:
+        """Stops the "mon", "osd" or "mds" for a while."""
+        pid = int((self.home / f"{daemon}.pid").read_text())
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            wait_until(lambda: is_stopped(pid), f"the {daemon} stops")
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    def _mds_ask(self, *words: str) -> bytes:
+        command = ["ceph", "--admin-daemon", f"{self.home}/mds.asok", *words]
+        return subprocess.run(command, check=True, timeout=120, capture_output=True).stdout
+
+    def sessions(self, name: str) -> list[int]:
+        """The ids of those that use the backend with this name."""
+        return [
+            session["id"]
+            for session in json.loads(self._mds_ask("session", "ls"))
+            if session["client_metadata"].get("root") == f"/tenant/{name}"
+        ]
+
     def evict(self, name: str) -> None:
         """Ends a killed pool's session, for which other clients would wait a minute."""
-        chosen = f"client_metadata.root=/tenant/{name}"
-        command = ["ceph", "--admin-daemon", f"{self.home}/mds.asok", "session", "evict", chosen]
-        subprocess.run(command, check=True, timeout=120, capture_output=True)
+        for session in self.sessions(name):
+            self._mds_ask("session", "evict", f"id={session}")
 
 
 @contextlib.contextmanager

@@ -75,6 +75,10 @@ def threads_of(pid: int) -> list[str]:
     return [f"{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task")]
 
 
+def is_stopped(pid: int) -> bool:
+    return all(process_field(thread, "State")[:1] in ("T", "") for thread in threads_of(pid))
+
+
 def cgroups_named(prefix: str) -> list[Path]:
     return [
         Path(parent, name)

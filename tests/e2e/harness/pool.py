@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.backend import Backend
-from harness.host import is_alive, process_field, threads_of, wait_until
+from harness.host import is_alive, is_stopped, wait_until
 from harness.site import BASH, Program, Result, Site, Word
 
 
@@ -65,10 +65,7 @@ class Pool:
         """Yields its pid."""
         pid = self.service_pid
         os.kill(pid, signal.SIGSTOP)
-        wait_until(
-            lambda: all(process_field(thread, "State")[:1] in "T" for thread in threads_of(pid)),
-            "the service stops",
-        )
+        wait_until(lambda: is_stopped(pid), "the service stops")
         try:
             yield pid
         finally:
