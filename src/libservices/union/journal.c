@@ -14,6 +14,9 @@
 #define INTENT_SUFFIX "intent"
 #define INTENT_BYTES (2 * NAME_MAX + 128)
 
+/* A step that it is too late to take back gets a second try. */
+#define INSIST(step) ((step) ? (step) : 0)
+
 struct exchange {
 	struct dn_node *dirs[2];
 	const char *names[2];
@@ -39,6 +42,7 @@ int union_journal_place(struct union_fs *fs, const char *staged, struct dn_node 
 	char text[INTENT_BYTES];
 	struct union_name intent;
 	struct dn_attr attr;
+	bool restored;
 	int status = UPPER(fs, getattr, dir, &attr);
 
 	if (status)
@@ -50,9 +54,9 @@ int union_journal_place(struct union_fs *fs, const char *staged, struct dn_node 
 		return status;
 	status = UPPER(fs, rename, fs->work, staged, dir, name, 0);
 	/* The directory is in place now, whatever becomes of the time. */
-	if (!status && UPPER(fs, setattr, dir, &attr, DN_SET_MTIME))
-		dn_log("union: could not keep the mtime of the directory that holds \"%s\"", name);
-	UPPER(fs, unlink, fs->work, intent.text);
+	restored = status || !INSIST(UPPER(fs, setattr, dir, &attr, DN_SET_MTIME));
+	if (INSIST(UPPER(fs, unlink, fs->work, intent.text)) || !restored)
+		dn_log("union: the mtime of the directory that holds \"%s\" may be wrong", name);
 	return status;
 }
 
@@ -90,8 +94,7 @@ int union_journal_exchange(struct union_fs *fs, struct dn_node *first_dir, const
 		return status;
 	if (!(status = UPPER(fs, rename, first_dir, first, fs->work, exchange.held.text, 0))) {
 		status = UPPER(fs, rename, second_dir, second, first_dir, first, 0);
-		if ((stuck = release_held(fs, &exchange)))
-			stuck = release_held(fs, &exchange);
+		stuck = INSIST(release_held(fs, &exchange));
 	}
 	if (stuck) {
 		dn_log("union: cannot finish exchanging \"%s\" and \"%s\": %s; nothing is lost, "

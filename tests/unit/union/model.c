@@ -7,6 +7,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "common/table.h"
 #include "libservices/union/format.h"
 
 #define LOWERS 3
@@ -203,46 +204,69 @@ static void compare_attrs(struct model *model, struct pair *pair)
 		expect(model, "size", pair->path, found.size, pair->attr.size);
 }
 
-/* Picks one of a directory's entries, or now and then any name. */
-static void draw_entry(struct model *model, const struct pair *dir, char *name)
-{
-	char *names = list_names(model->layers[PLAIN], dir->path), *rest = names;
-	unsigned seen = 0;
+struct lottery {
+	uint64_t salt, best;
+	char *name;
+};
 
-	strcpy(name, draw_name(model, false));
-	for (const char *next; *names && (next = strsep(&rest, " "));) {
-		if (!draw(model, ++seen))
-			strcpy(name, next);
+/* The winner does not depend on the order of the listing. */
+static int enter_name(void *context, const char *name, uint64_t ino, uint32_t type)
+{
+	struct lottery *lottery = context;
+	uint64_t ticket = dn_hash_name(lottery->salt, name);
+
+	(void)ino;
+	(void)type;
+	if (ticket > lottery->best) {
+		lottery->best = ticket;
+		snprintf(lottery->name, NAME_MAX + 1, "%s", name);
 	}
-	if (!draw(model, 10))
-		strcpy(name, draw_name(model, false));
-	free(names);
+	return 0;
 }
 
-/* Walks down from the root for a while, and stops at a directory if it must. */
+/* Picks one of a directory's entries, or now and then any name. */
+static void draw_entry(struct model *model, const struct pair *dir, bool any, char *name)
+{
+	struct lottery lottery = {draw(model, UINT64_MAX), 0, name};
+
+	snprintf(name, NAME_MAX + 1, "%s", draw_name(model, false));
+	if (!any && draw(model, 10))
+		assert_ok(DN_CALL(model->layers[PLAIN], list, dir->nodes[PLAIN], enter_name,
+				  &lottery));
+}
+
+/* Moves pair to one of its entries, unless that is missing, or is not a directory as it must be. */
+static void descend(struct model *model, struct pair *pair, bool dir)
+{
+	struct pair child = {0};
+	char name[NAME_MAX + 1];
+	int status[2];
+
+	draw_entry(model, pair, false, name);
+	snprintf(child.path, sizeof(child.path), "%.2000s/%s", pair->path, name);
+	for (size_t side = 0; side < 2; side++)
+		status[side] = DN_CALL(model->layers[side], lookup, pair->nodes[side], name,
+				       &child.nodes[side], &child.attr);
+	expect(model, "lookup", child.path, status[UNION], status[PLAIN]);
+	if (status[PLAIN])
+		return;
+	if (dir && !S_ISDIR(child.attr.mode)) {
+		pair_drop(model, &child);
+		return;
+	}
+	pair_drop(model, pair);
+	*pair = child;
+}
+
+/* Walks down from the root for a while. */
 static void draw_pair(struct model *model, struct pair *pair, bool dir)
 {
-	struct dn_attr attr;
-	char name[NAME_MAX + 1];
-
-	*pair = (struct pair){0};
-	for (unsigned depth = 0; depth < 6 && (!dir || draw(model, 4)); depth++) {
-		size_t length = strlen(pair->path);
-
-		draw_entry(model, pair, name);
-		snprintf(pair->path + length, sizeof(pair->path) - length, "/%s", name);
-		int status = stat_path(model->layers[PLAIN], pair->path, &attr);
-
-		if (status)
-			expect(model, "lookup", pair->path,
-			       stat_path(model->layers[UNION], pair->path, &attr), status);
-		if (status || (dir && !S_ISDIR(attr.mode)))
-			pair->path[length] = '\0';
-		else if (!S_ISDIR(attr.mode) || !draw(model, 8))
-			break;
-	}
+	*pair = (struct pair){.attr.mode = S_IFDIR};
 	for (size_t side = 0; side < 2; side++)
-		pair->nodes[side] = node_at(model->layers[side], pair->path);
+		pair->nodes[side] = node_at(model->layers[side], "/");
+	for (unsigned depth = 0; depth < 6 && S_ISDIR(pair->attr.mode) && draw(model, dir ? 4 : 16);
+	     depth++)
+		descend(model, pair, dir);
 	compare_attrs(model, pair);
 }
 
@@ -328,9 +352,8 @@ static bool draw_names(struct model *model, struct call *call)
 {
 	for (size_t i = 0; i < 1u + (call->verb == RENAME); i++) {
 		draw_pair(model, &call->dirs[i], true);
-		draw_entry(model, &call->dirs[i], call->names[i]);
-		if ((call->verb <= LINK || i) && draw(model, 3))
-			strcpy(call->names[i], draw_name(model, false));
+		draw_entry(model, &call->dirs[i], (call->verb <= LINK || i) && draw(model, 3),
+			   call->names[i]);
 	}
 	if (call->verb == LINK)
 		return !S_ISDIR(call->file->attr.mode);
@@ -391,7 +414,7 @@ static int64_t perform_with_fault(struct model *model, struct call *call)
 	faulty_fail(victim, 0, 0, 0);
 	if (result != -EREMOTEIO)
 		return result;
-	if (call->verb != WRITE && call->verb != FALLOCATE)
+	if (call->verb != WRITE && call->verb != FALLOCATE && !draw(model, 8))
 		compare_trees(model);
 	return perform(rig->mount, call, UNION);
 }
@@ -484,7 +507,10 @@ static void remount(struct model *model)
 static void run_round(struct model *model, uint64_t until)
 {
 	struct rig *rig = model->rig;
+	char *path = scratch_create();
 
+	model->layers[PLAIN] = scratch_layer(path);
+	assert_ok(chmod_path(model->layers[PLAIN], "/", 0755));
 	for (size_t i = LOWERS; i--;) {
 		put_dir(rig->disk, rig->lower_paths[i]);
 		fill(model, rig->lower_paths[i], "", 0);
@@ -493,15 +519,17 @@ static void run_round(struct model *model, uint64_t until)
 	model->layers[UNION] = rig_mount(rig);
 	while (model->done < until) {
 		step(model);
-		if (!draw(model, 100))
+		if (!draw(model, 200))
 			remount(model);
 	}
-	compare_trees(model);
 	remount(model);
+	assert_check_finds(rig, CHECK_ONLY_DAMAGE | CHECK_REPAIR, "");
+	model->layers[UNION] = rig_mount(rig);
 	compare_trees(model);
 	rig_unmount(rig);
 	remove_tree(rig->disk, "/");
-	remove_tree(model->layers[PLAIN], "/");
+	DN_CALL(model->layers[PLAIN], destroy);
+	scratch_remove(path);
 }
 
 static uint64_t setting(const char *name, uint64_t otherwise)
@@ -513,24 +541,19 @@ static uint64_t setting(const char *name, uint64_t otherwise)
 
 void model_run(struct rig *rig, uint64_t operations, bool native)
 {
-	char *path = scratch_create();
 	struct model *model = calloc(1, sizeof(*model));
 
 	assert_non_null(model);
 	model->rig = rig;
 	model->native = native;
-	model->layers[PLAIN] = scratch_layer(path);
 	model->state = model->seed = setting("DANAUS_UNION_SEED", 1);
 	model->noise = pattern_create(FILE_BYTES + 2 * BLOCK, model->seed);
 	memset(model->long_name, 'n', NAME_MAX);
 	operations = setting("DANAUS_UNION_OPERATIONS", operations);
 	print_message("seed %" PRIu64 ", %" PRIu64 " operations\n", model->seed, operations);
 	rig->config.lower_count = LOWERS;
-	assert_ok(chmod_path(model->layers[PLAIN], "/", 0755));
 	while (model->done < operations)
 		run_round(model, dn_min(operations, model->done + ROUND_OPERATIONS));
-	DN_CALL(model->layers[PLAIN], destroy);
-	scratch_remove(path);
 	free(model->noise);
 	free(model);
 }

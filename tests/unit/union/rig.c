@@ -129,6 +129,38 @@ void assert_refused(struct rig *rig, int code, const char *words)
 	rig_close(rig);
 }
 
+struct findings {
+	unsigned how;
+	char kinds[512];
+};
+
+static void note_finding(void *context, const struct dn_union_finding *finding)
+{
+	struct findings *findings = context;
+	bool left = (findings->how & CHECK_REPAIR) && !finding->mended;
+	const char *word = format("%s%s ", finding->kind, left ? "!" : "");
+	size_t used = strlen(findings->kinds);
+
+	if (!strstr(findings->kinds, word) &&
+	    !(finding->harmless && (findings->how & CHECK_ONLY_DAMAGE)))
+		snprintf(findings->kinds + used, sizeof(findings->kinds) - used, "%s", word);
+}
+
+void assert_check_finds(struct rig *rig, unsigned how, const char *kinds)
+{
+	struct findings findings = {how, ""};
+	struct dn_union_check_options options = {how & CHECK_REPAIR, how & CHECK_ACCEPT,
+						 note_finding, NULL, &findings};
+
+	rig_drop_union(rig);
+	rig_open(rig);
+	faulty_reset_counts(rig->config.upper);
+	if (dn_union_check(&rig->config, &options, &rig->error))
+		fail_msg("%s", rig->error.text);
+	assert_string_equal(findings.kinds, kinds);
+	assert_true(options.repair || !faulty_count(rig->config.upper, FAULTY_CHANGES));
+}
+
 int rig_setup(void **state)
 {
 	*state = rig_create(NULL);

@@ -12,7 +12,7 @@
 
 #include "common/util.h"
 #include "libservices/cache/cache.h"
-#include "libservices/union/union.h"
+#include "libservices/union/check.h"
 #include "support/faulty.h"
 #include "support/layers.h"
 #include "support/scratch.h"
@@ -55,6 +55,16 @@ void rig_unmount(struct rig *rig);
 struct dn_layer *rig_remount(struct rig *rig);
 /* Expects a mount to fail with code, and with words in its explanation. */
 void assert_refused(struct rig *rig, int code, const char *words);
+
+enum {
+	CHECK_REPAIR = 1 << 0,
+	CHECK_ACCEPT = 1 << 1,
+	CHECK_ONLY_DAMAGE = 1 << 2
+};
+
+/* Ends the union, and checks its upper layer. kinds is what it must find: each kind once, in the
+ * order of its first finding, with a space after each; and after one that a repair left, a "!". */
+void assert_check_finds(struct rig *rig, unsigned how, const char *kinds);
 
 int rig_setup(void **state);
 int rig_teardown(void **state);

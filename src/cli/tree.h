@@ -1,0 +1,10 @@
+/* A union's layers, as the commands that take --lower and --upper spell them. */
+#pragma once
+
+#include "cli/command.h"
+#include "engine/mount_record.h"
+
+/* upper may be NULL. The paths are kept in strings, an array. Returns 0, or complains and returns
+ * DN_EXIT_USAGE. Defined in mount.c. */
+int dn_tree_take_union(const struct dn_arguments *arguments, const char *lowers, const char *upper,
+		       struct dn_tree *tree, json_t *strings);
