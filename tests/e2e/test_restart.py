@@ -29,7 +29,8 @@ os.close(fd)
 @pytest.mark.parametrize("path", ["ring", "fuse"])
 def test_a_program_goes_on_with_its_unflushed_file(site: Site, union: Union, path: str) -> None:
     pool, lines = union.pool, ["first", "second", "third", "last"]
-    writer = (pool if path == "ring" else site).start(*PYTHON, WRITER, union.point / "f")
+    start = pool.start if path == "ring" else site.start
+    writer = start(*PYTHON, WRITER, union.point / "f")
 
     for line in lines:
         before = pool.calls()
