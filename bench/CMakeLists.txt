@@ -3,5 +3,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 add_executable(bench-ring ring.c)
 target_link_libraries(bench-ring PRIVATE dn_ring dn_ring_client)
 
-add_executable(bench-micro micro.c)
+add_executable(bench-micro micro.c checked.c)
 target_link_libraries(bench-micro PRIVATE Threads::Threads)
+
+add_executable(bench-job job.c checked.c)

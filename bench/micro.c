@@ -3,8 +3,7 @@
  *   bench-micro prepare DIR                        makes the files that are read
  *   bench-micro OPERATION DIR THREADS SECONDS      prints nanoseconds per operation in a thread
  *
- * Every 8-byte word of a file says where it belongs, so that a wrong block cannot pass. Whatever
- * is timed has been done once before to every file and block, so all caches are warm.
+ * Whatever is timed has been done once before to every file and block, so all caches are warm.
  */
 #include <err.h>
 #include <errno.h>
@@ -16,12 +15,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checked.h"
 #include "common/clock.h"
 #include "common/util.h"
 
 enum {
-	BLOCK = 4096,
-	CHUNK = 1 << 20,
 	LARGE_BYTES = 64 << 20,
 	WRITTEN_BYTES = 16 << 20,
 	SMALL_FILES = 500,
@@ -55,12 +53,6 @@ static pthread_barrier_t all_warm;
 static char large_path[NAME_BYTES];
 static char present_paths[SMALL_FILES][NAME_BYTES], absent_paths[SMALL_FILES][NAME_BYTES];
 
-static void words_fill(uint64_t *words, size_t bytes, uint64_t origin)
-{
-	for (size_t i = 0; i < bytes / sizeof(*words); i++)
-		words[i] = origin + i * sizeof(*words);
-}
-
 /* Whole during the warm-up. Afterwards both ends, or the check would be what is timed. */
 static void words_check(const struct worker *worker, size_t bytes, uint64_t origin)
 {
@@ -70,35 +62,6 @@ static void words_check(const struct worker *worker, size_t bytes, uint64_t orig
 	for (size_t i = 0; i <= last; i += stride)
 		if (worker->words[i] != origin + i * sizeof(uint64_t))
 			errx(1, "%s read wrong data", operation->name);
-}
-
-static void moved(ssize_t result, size_t wanted, const char *action, const char *path)
-{
-	if (result < 0)
-		err(1, "cannot %s %s", action, path);
-	if ((size_t)result != wanted)
-		errx(1, "could %s only %zd of %zu bytes of %s", action, result, wanted, path);
-}
-
-static int file_open(const char *path, int flags)
-{
-	int fd = open(path, flags, 0644);
-
-	if (fd < 0)
-		err(1, "cannot open %s", path);
-	return fd;
-}
-
-static void file_close(int fd, const char *path)
-{
-	if (close(fd) < 0)
-		err(1, "cannot close %s", path);
-}
-
-static void file_remove(const char *path)
-{
-	if (unlink(path) < 0)
-		err(1, "cannot remove %s", path);
 }
 
 static uint64_t small_origin(size_t file)
@@ -245,16 +208,6 @@ static void *worker_main(void *argument)
 	return NULL;
 }
 
-static uint64_t *chunk_allocate(void)
-{
-	uint64_t *words = aligned_alloc(BLOCK, CHUNK);
-
-	if (!words)
-		err(1, "cannot allocate a buffer");
-	words_fill(words, CHUNK, 0);
-	return words;
-}
-
 /* The first worker is the main thread: a program with one thread has cheaper system calls. */
 static double measure(const char *folder, unsigned threads)
 {
@@ -276,19 +229,6 @@ static double measure(const char *folder, unsigned threads)
 		free(workers[i].words);
 	}
 	return threads / rate;
-}
-
-static void file_make(const char *path, uint64_t *words, size_t size, uint64_t origin)
-{
-	int fd = file_open(path, O_WRONLY | O_CREAT | O_TRUNC);
-
-	for (size_t done = 0, bytes = dn_min(size, CHUNK); done < size; done += bytes) {
-		words_fill(words, bytes, origin + done);
-		moved(write(fd, words, bytes), bytes, "write", path);
-	}
-	if (size > BLOCK && fsync(fd) < 0)
-		err(1, "cannot sync %s", path);
-	file_close(fd, path);
 }
 
 static void prepare(const char *folder)
@@ -317,16 +257,6 @@ static void paths_make(const char *folder)
 		snprintf(present_paths[file], NAME_BYTES, "%s/" SMALL_FOLDER "/in%d", folder, file);
 		snprintf(absent_paths[file], NAME_BYTES, "%s/" SMALL_FOLDER "/out%d", folder, file);
 	}
-}
-
-static double number_parse(const char *text, double least, double most, const char *what)
-{
-	char *end;
-	double number = strtod(text, &end);
-
-	if (*end || !(number >= least && number <= most))
-		errx(2, "%s must be from %g to %g, not '%s'", what, least, most, text);
-	return number;
 }
 
 int main(int argc, char **argv)

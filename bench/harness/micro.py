@@ -13,13 +13,13 @@ from typing import Any
 from harness.testbed import (
     PATIENCE_S,
     CephFuse,
-    Failure,
     Testbed,
+    add_comparison_options,
     build,
     command,
     cpu_list,
-    filesystem_type,
     say,
+    scratch_check,
     testbed,
 )
 
@@ -85,17 +85,9 @@ class Setting:
 Samples = dict[str, dict[str, list[float]]]
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
-    return int(text)
-
-
 def add_options(parser: argparse.ArgumentParser) -> None:
     names = [operation.name for operation in OPERATIONS]
-    parser.add_argument(
-        "--repeats", type=count, default=5, help="samples of each figure (default: 5)"
-    )
+    add_comparison_options(parser)
     parser.add_argument(
         "--operations",
         nargs="+",
@@ -112,14 +104,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"only these, of: {', '.join(SYSTEMS)}",
     )
-    parser.add_argument(
-        "--scratch",
-        type=Path,
-        default=Path(os.environ.get("TMPDIR") or "/var/tmp"),
-        metavar="DIR",
-        help="a folder on ext4, for its files and the cluster's (default: $TMPDIR, or /var/tmp)",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
 
 
 def settings_make(bed: Testbed, systems: list[str], program: Path) -> list[Setting]:
@@ -147,8 +131,9 @@ def settings_make(bed: Testbed, systems: list[str], program: Path) -> list[Setti
         prepared(fuse.root / "lower")
         say("starting Danaus")
         for place in placements:
-            pool = bed.mount_union("/lower", place)
-            settings.append(Setting("danaus", pool.root, place, pool.exec_prefix))
+            pool = bed.create_pool("--cpus", cpu_list(place))
+            root = bed.mount_union(pool, "/lower")
+            settings.append(Setting("danaus", root, place, pool.exec_prefix))
     return settings
 
 
@@ -211,17 +196,10 @@ def table_print(report: dict[str, Any]) -> None:
         line(row["operation"], cells, "; ".join(targets))
 
 
-def scratch_check(scratch: Path, systems: list[str]) -> None:
-    if not scratch.is_dir():
-        raise Failure(f"{scratch} is not a folder; name one with --scratch")
-    if "ext4" in systems and (kind := filesystem_type(scratch)) != "ext4":
-        raise Failure(f"{scratch} is on {kind}; name a folder on ext4 with --scratch")
-
-
 def run(options: argparse.Namespace) -> None:
     systems = sorted(set(options.systems))
     program = options.build / "bench/bench-micro"
-    scratch_check(options.scratch, systems)
+    scratch_check(options.scratch, ext4="ext4" in systems)
     build(options.build, [] if "danaus" in systems else [program.name])
     with testbed(options.scratch, options.build) as bed:
         settings = settings_make(bed, systems, program)

@@ -4,6 +4,8 @@ Each undoing is registered before the thing is made, so a half-made one is remov
 """
 
 import argparse
+import itertools
+import json
 import os
 import shlex
 import signal
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -47,6 +50,27 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the build folder (default: build)",
     )
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def add_comparison_options(parser: argparse.ArgumentParser) -> None:
+    """For the benchmarks that compare Danaus with its peers."""
+    parser.add_argument(
+        "--repeats", type=count, default=5, help="samples of each figure (default: 5)"
+    )
+    parser.add_argument(
+        "--scratch",
+        type=Path,
+        default=Path(os.environ.get("TMPDIR") or "/var/tmp"),
+        metavar="DIR",
+        help="a folder on ext4, for its files and the cluster's (default: $TMPDIR, or /var/tmp)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
 
 
 def command(*words: object, timeout_s: float | None = PATIENCE_S) -> str:
@@ -98,6 +122,13 @@ def filesystem_type(path: Path) -> str:
     return command("findmnt", "-no", "FSTYPE", "--target", path).split()[-1]
 
 
+def scratch_check(scratch: Path, ext4: bool) -> None:
+    if not scratch.is_dir():
+        raise Failure(f"{scratch} is not a folder; name one with --scratch")
+    if ext4 and (kind := filesystem_type(scratch)) != "ext4":
+        raise Failure(f"{scratch} is on {kind}; name a folder on ext4 with --scratch")
+
+
 def is_mounted(path: Path) -> bool:
     """Asks the mount table, since a FUSE mount whose server has died refuses stat."""
     return f" {path} " in Path("/proc/self/mountinfo").read_text()
@@ -116,8 +147,22 @@ class CephFuse:
 
 @dataclass
 class Pool:
-    root: Path
-    exec_prefix: list[object]
+    danaus: Path
+    name: str
+
+    @property
+    def exec_prefix(self) -> list[object]:
+        return [self.danaus, "exec", self.name, "--"]
+
+    def status(self) -> Any:
+        return json.loads(command(self.danaus, "status", self.name, "--json"))
+
+    def umount(self, root: Path) -> None:
+        command(self.danaus, "umount", self.name, root)
+
+    def destroy(self) -> None:
+        if self.name in command(self.danaus, "pool", "list").split():
+            command(self.danaus, "pool", "destroy", self.name, "--force")
 
 
 class Testbed:
@@ -129,6 +174,7 @@ class Testbed:
         self.danaus = build_folder / "bin/danaus"
         self.undoings = ExitStack()
         self.tidy = True
+        self.serials = itertools.count(1)
 
     def defer(self, undo: Callable[[], object]) -> None:
         def attempt() -> None:
@@ -171,22 +217,31 @@ class Testbed:
             time.sleep(0.05)
         return CephFuse(root, daemon.pid)
 
-    def mount_union(self, lower: str, cpus: set[int]) -> Pool:
-        """Makes a pool on these cores, with a union over the cluster."""
-        name = f"bench-{os.getpid()}-{len(cpus)}"
-        root = self.mount_point(name)
-        self.defer(lambda: self.destroy_pool(name))
-        command(
-            *(self.danaus, "pool", "create", name, "--cpus", cpu_list(cpus)),
-            *("--backend", "ceph:/tenant", "--ceph-conf", self.cluster / "ceph.conf"),
+    def create_pool(self, *flags: object, directory: Path | None = None) -> Pool:
+        """Its backend is the cluster, or else the directory."""
+        pool = Pool(self.danaus, f"bench-{os.getpid()}-{next(self.serials)}")
+        ceph: list[object] = [
+            *("ceph:/tenant", "--ceph-conf", self.cluster / "ceph.conf"),
             *("--ceph-id", "tenant", "--ceph-keyring", self.cluster / "tenant.keyring"),
-        )
-        command(self.danaus, "mount", name, root, "--lower", lower, "--upper", f"/{name}")
-        return Pool(root, [self.danaus, "exec", name, "--"])
+        ]
+        self.defer(pool.destroy)
+        backend: list[object] = [f"dir:{directory}"] if directory else ceph
+        command(self.danaus, "pool", "create", pool.name, *flags, "--backend", *backend)
+        return pool
 
-    def destroy_pool(self, name: str) -> None:
-        if name in command(self.danaus, "pool", "list").split():
-            command(self.danaus, "pool", "destroy", name, "--force")
+    def mount_union(self, pool: Pool, lower: str) -> Path:
+        """The upper layer is new, and has the mount point's name."""
+        root = self.mount_point(f"union-{next(self.serials)}")
+        command(self.danaus, "mount", pool.name, root, "--lower", lower, "--upper", root.name)
+        return root
+
+    def mount_overlay(self, lower: Path) -> Path:
+        root = self.folder(f"overlay-{next(self.serials)}")
+        upper, work = self.folder(f"{root.name}-upper"), self.folder(f"{root.name}-work")
+        self.defer(lambda: is_mounted(root) and command("umount", root))
+        options = f"lowerdir={lower},upperdir={upper},workdir={work}"
+        command("mount", "-t", "overlay", "-o", options, "overlay", root)
+        return root
 
 
 @contextmanager

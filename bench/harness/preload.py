@@ -1,0 +1,53 @@
+"""What the preload library costs: at a process's start, on other calls, and on its first reads."""
+
+import argparse
+import shutil
+from functools import partial
+
+from harness.figures import Figure, medians, report
+from harness.testbed import add_comparison_options, build, command, scratch_check, testbed
+
+FILE_MIB = 256
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_comparison_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    def job(prefix: list[object], *words: object) -> float:
+        return float(command(*prefix, options.build / "bench/bench-job", *words))
+
+    scratch_check(options.scratch, ext4=True)
+    build(options.build, [])
+    with testbed(options.scratch, options.build) as bed:
+        bed.start_cluster()
+        image = bed.mount_ceph_fuse().root / "image"
+        image.mkdir()
+        local = bed.scratch / "file"
+        for path in local, image / "file":
+            job([], "fill", path, FILE_MIB)
+        pool = bed.create_pool("--cache", f"{2 * FILE_MIB}M")
+        cached = bed.mount_union(pool, "/image") / "file"
+        job(pool.exec_prefix, "read", cached, FILE_MIB)
+
+        def both(*words: object) -> list[float]:
+            samplers = (partial(job, prefix, *words) for prefix in ([], pool.exec_prefix))
+            return medians(options.repeats, *samplers)
+
+        start, start_with = both("start", shutil.which("true"), 300)
+        call, call_with = both("pass", "/dev/zero", 500)
+        ext4, ours = medians(
+            options.repeats,
+            partial(job, [], "read", local, FILE_MIB),
+            partial(job, pool.exec_prefix, "read", cached, FILE_MIB),
+        )
+        figures = [
+            Figure("start and end a process", start / 1e6, "ms"),
+            Figure("  added by the library", (start_with - start) / 1e6, "ms", at_most=1),
+            Figure("read a byte of /dev/zero", call, "ns"),
+            Figure("  added by the library", call_with - call, "ns", at_most=30),
+            Figure(f"a new process reads {FILE_MIB} MiB, cached: ext4", ext4 / 1e6, "ms"),
+            Figure("  Danaus's rate over that", ext4 / ours, "x", at_least=0.7),
+        ]
+        report(figures, options.json)
