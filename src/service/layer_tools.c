@@ -12,7 +12,7 @@
 #define LISTED_MAX 10000
 
 struct job {
-	struct dn_call *call;
+	struct dn_control_call *call;
 	struct dn_tree tree;
 	struct dn_stack stack;
 	struct dn_union_config config;
@@ -22,13 +22,12 @@ struct job {
 
 static int job_begin(struct job *job, const char *user)
 {
-	struct dn_call *call = job->call;
+	struct dn_control_call *call = job->call;
 	int status;
 
 	if (dn_tree_parse(call->request, &job->tree) < 0 || !job->tree.upper)
-		return dn_call_malformed(call);
-	status = dn_stack_open_branches(call->service, &job->stack, &job->tree, user, false,
-					&call->error);
+		return dn_control_malformed(call);
+	status = dn_stack_open(call->service, &job->stack, &job->tree, user, false, &call->error);
 	job->config = (struct dn_union_config){.upper = job->stack.upper,
 					       .lowers = job->stack.lowers,
 					       .lower_names = job->tree.lowers,
@@ -39,7 +38,7 @@ static int job_begin(struct job *job, const char *user)
 
 static bool job_cancelled(void *job)
 {
-	return dn_call_abandoned(((struct job *)job)->call);
+	return dn_control_abandoned(((struct job *)job)->call);
 }
 
 /* A file's name need not be UTF-8. */
@@ -68,7 +67,7 @@ static void finding_note(void *context, const struct dn_union_finding *finding)
 						"mended", finding->mended));
 }
 
-int dn_request_check(struct dn_call *call)
+int dn_request_check(struct dn_control_call *call)
 {
 	struct job job = {.call = call};
 	struct dn_union_check_options options = {
@@ -97,11 +96,12 @@ static void skipped_note(void *context, const char *path)
 		json_array_append_new(job->listed, path_to_json(path));
 }
 
-int dn_request_flatten(struct dn_call *call)
+int dn_request_flatten(struct dn_control_call *call)
 {
 	struct job job = {.call = call};
 	struct dn_union_flatten_options options = {call->fd, skipped_note, job_cancelled, &job};
-	int status = call->fd < 0 ? dn_call_malformed(call) : job_begin(&job, "`danaus flatten`");
+	int status =
+		call->fd < 0 ? dn_control_malformed(call) : job_begin(&job, "`danaus flatten`");
 
 	if (status < 0)
 		return status;

@@ -78,7 +78,8 @@ RIG_CASE(a_file_and_its_snapshot_have_different_numbers)
 	rig->config.lower_count = 2;
 	put_file(rig_mount(rig), "/old-name", "changed");
 
-	assert_int_not_equal(attr_at(rig->mount, "/old-name").ino, attr_at(rig->mount, "/new-name").ino);
+	assert_int_not_equal(attr_at(rig->mount, "/old-name").ino,
+			     attr_at(rig->mount, "/new-name").ino);
 	assert_file_holds(rig->mount, "/new-name", "same inode");
 	rig_unmount(rig);
 	assert_ok(ceph_rmdir(admin_mount(), snapshot));

@@ -220,7 +220,8 @@ RIG_CASE(a_copy_with_a_damaged_record_leaves_its_blocks_in_lost_and_found)
 {
 	char block[3];
 
-	put_xattr(rig->disk, used.partial, RECORD, "0123456789012345678901234567890123456789012345");
+	put_xattr(rig->disk, used.partial, RECORD,
+		  "0123456789012345678901234567890123456789012345");
 
 	assert_mends(rig, 0, "record leftover ");
 	assert_missing(rig->mount, "/partial");
@@ -247,7 +248,8 @@ RIG_CASE(files_among_the_union_s_own_go_to_lost_and_found)
 
 RIG_CASE(a_held_file_whose_intent_is_lost_goes_to_lost_and_found)
 {
-	assert_ok(rename_path(rig->disk, "/upper/plain/file", CONTROL "/work/0000000000000007.held", 0));
+	assert_ok(rename_path(rig->disk, "/upper/plain/file", CONTROL "/work/0000000000000007.held",
+			      0));
 
 	assert_refused(rig, -EUCLEAN, "danaus check --repair");
 	assert_mends(rig, 0, "held-file ");

@@ -42,23 +42,43 @@ CHANGE(overwrite, write_path(mount, "/a/b/file", "new", 3, BLOCK + 5))
 CHANGE(append, write_path(mount, "/a/b/file", "new", 3, SIZE))
 CHANGE(zero_fresh, write_path(mount, "/a/b/file", zeros, sizeof(zeros), BLOCK))
 CHANGE(zero_written, write_path(mount, "/changed", zeros, sizeof(zeros), 0))
-CHANGE(punch, fallocate_path(mount, "/changed", FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, BLOCK, BLOCK))
+CHANGE(punch,
+       fallocate_path(mount, "/changed", FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, BLOCK, BLOCK))
 CHANGE(shorten, truncate_path(mount, "/a/b/file", BLOCK + 7))
 CHANGE(empty, truncate_path(mount, "/changed", 0))
 CHANGE(lengthen, truncate_path(mount, "/cut", SIZE))
 CHANGE(settle, fsync_path(mount, "/changed"))
 
-#define SCENARIO(function, keeps) {#function, function, keeps}
+#define SCENARIO(function, keeps)                                                                  \
+	{                                                                                          \
+#function, function, keeps                                                         \
+	}
 
 static const struct scenario scenarios[] = {
-	SCENARIO(chmod_file, true), SCENARIO(chmod_dir, true), SCENARIO(set_attribute, true),
-	SCENARIO(create, false), SCENARIO(add_link, false), SCENARIO(unlink_lower, false),
-	SCENARIO(unlink_one_of_two, false), SCENARIO(unlink_copy, false), SCENARIO(unlink_cover, false),
-	SCENARIO(remove_emptied, false), SCENARIO(move_file, false), SCENARIO(move_onto_twin, false),
-	SCENARIO(move_dir, false), SCENARIO(move_onto_emptied, false), SCENARIO(exchange, false),
-	SCENARIO(overwrite, false), SCENARIO(append, false), SCENARIO(zero_fresh, false),
-	SCENARIO(zero_written, false), SCENARIO(punch, false), SCENARIO(shorten, false),
-	SCENARIO(empty, false), SCENARIO(lengthen, false), SCENARIO(settle, false),
+	SCENARIO(chmod_file, true),
+	SCENARIO(chmod_dir, true),
+	SCENARIO(set_attribute, true),
+	SCENARIO(create, false),
+	SCENARIO(add_link, false),
+	SCENARIO(unlink_lower, false),
+	SCENARIO(unlink_one_of_two, false),
+	SCENARIO(unlink_copy, false),
+	SCENARIO(unlink_cover, false),
+	SCENARIO(remove_emptied, false),
+	SCENARIO(move_file, false),
+	SCENARIO(move_onto_twin, false),
+	SCENARIO(move_dir, false),
+	SCENARIO(move_onto_emptied, false),
+	SCENARIO(exchange, false),
+	SCENARIO(overwrite, false),
+	SCENARIO(append, false),
+	SCENARIO(zero_fresh, false),
+	SCENARIO(zero_written, false),
+	SCENARIO(punch, false),
+	SCENARIO(shorten, false),
+	SCENARIO(empty, false),
+	SCENARIO(lengthen, false),
+	SCENARIO(settle, false),
 };
 
 static void fill_lower(struct rig *rig)
@@ -91,7 +111,10 @@ static void arrange(struct rig *rig)
 	remove_tree(rig->mount, "/emptied/1");
 	remove_tree(rig->mount, "/emptied/2");
 	for (size_t i = 0; i < 5; i++)
-		assert_ok(setattr_path(rig->mount, (const char *[]){"/", "/changed", "/cut", "/covered", "/emptied"}[i], &epoch, DN_SET_MTIME));
+		assert_ok(setattr_path(
+			rig->mount,
+			(const char *[]){"/", "/changed", "/cut", "/covered", "/emptied"}[i],
+			&epoch, DN_SET_MTIME));
 }
 
 struct fuse {
@@ -130,7 +153,8 @@ static struct states learn(struct rig *rig, const struct scenario *scenario, uns
 	return states;
 }
 
-static void assert_old_or_new(struct rig *rig, const struct states *states, bool completed, const char *what)
+static void assert_old_or_new(struct rig *rig, const struct states *states, bool completed,
+			      const char *what)
 {
 	char *found = describe(rig->mount, "/", states->details);
 
@@ -145,7 +169,8 @@ static void assert_old_or_new(struct rig *rig, const struct states *states, bool
 }
 
 /* Returns whether the cut came before the end. */
-static bool cut_service(struct rig *rig, const struct scenario *scenario, const struct states *states, unsigned step)
+static bool cut_service(struct rig *rig, const struct scenario *scenario,
+			const struct states *states, unsigned step)
 {
 	struct fuse fuse = {.steps_left = step};
 	int status;
@@ -155,10 +180,12 @@ static bool cut_service(struct rig *rig, const struct scenario *scenario, const 
 	status = scenario->change(rig->mount);
 	rig_drop_union(rig);
 	/* Recovery is cut as well, ever later, until it gets through. */
-	for (struct fuse next = {0}, used = next; faulty_set_hook(rig->config.upper, burn, &used), rig_try_mount(rig); used = next)
+	for (struct fuse next = {0}, used = next;
+	     faulty_set_hook(rig->config.upper, burn, &used), rig_try_mount(rig); used = next)
 		next.steps_left++;
 	faulty_set_hook(rig->config.upper, NULL, NULL);
-	assert_old_or_new(rig, states, !status, format("%s, cut at step %u,", scenario->name, step));
+	assert_old_or_new(rig, states, !status,
+			  format("%s, cut at step %u,", scenario->name, step));
 	return fuse.blown;
 }
 
@@ -166,7 +193,8 @@ RIG_CASE(when_the_service_dies_at_any_step_a_change_is_whole_or_absent)
 {
 	fill_lower(rig);
 	for (size_t i = 0; i < DN_COUNT(scenarios); i++) {
-		struct states states = learn(rig, &scenarios[i], scenarios[i].keeps_mtimes ? DESCRIBE_MTIMES : 0);
+		struct states states =
+			learn(rig, &scenarios[i], scenarios[i].keeps_mtimes ? DESCRIBE_MTIMES : 0);
 		unsigned step = 0;
 
 		while (cut_service(rig, &scenarios[i], &states, step))
@@ -177,7 +205,9 @@ RIG_CASE(when_the_service_dies_at_any_step_a_change_is_whole_or_absent)
 	}
 }
 
-enum { EXIT_COMPLETED = 3 };
+enum {
+	EXIT_COMPLETED = 3
+};
 
 /* Has a cache of its own, whose dirty data ends with it. */
 static _Noreturn void live_and_die(const char *path, const struct scenario *scenario, unsigned step)
@@ -191,7 +221,8 @@ static _Noreturn void live_and_die(const char *path, const struct scenario *scen
 	_exit(scenario->change(rig->mount) ? EXIT_FAILURE : EXIT_COMPLETED);
 }
 
-static bool cut_everything(struct rig *rig, const struct scenario *scenario, const struct states *states, unsigned step)
+static bool cut_everything(struct rig *rig, const struct scenario *scenario,
+			   const struct states *states, unsigned step)
 {
 	pid_t child;
 	int status;
@@ -203,7 +234,8 @@ static bool cut_everything(struct rig *rig, const struct scenario *scenario, con
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_true(WIFEXITED(status) && WEXITSTATUS(status) != EXIT_FAILURE);
 	rig_mount(rig);
-	assert_old_or_new(rig, states, false, format("%s, with all lost at step %u,", scenario->name, step));
+	assert_old_or_new(rig, states, false,
+			  format("%s, with all lost at step %u,", scenario->name, step));
 	return WEXITSTATUS(status) != EXIT_COMPLETED;
 }
 

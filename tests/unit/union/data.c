@@ -50,7 +50,8 @@ RIG_CASE(attributes_names_and_emptying_copy_no_data)
 	rig_mount(rig);
 	faulty_reset_counts(rig->config.upper);
 
-	assert_ok(setattr_path(rig->mount, "/file", &attr, DN_SET_MODE | DN_SET_UID | DN_SET_MTIME));
+	assert_ok(
+		setattr_path(rig->mount, "/file", &attr, DN_SET_MODE | DN_SET_UID | DN_SET_MTIME));
 	assert_ok(link_path(rig->mount, "/file", "/link"));
 	assert_ok(rename_path(rig->mount, "/file", "/moved", 0));
 	assert_ok(truncate_path(rig->mount, "/emptied", 0));
@@ -100,7 +101,8 @@ RIG_CASE(zeros_that_a_program_wrote_or_punched_stay_zeros)
 	write_both(rig, bytes, 1, 1, BLOCK);
 	write_both(rig, bytes, 0, DN_PAGE_BYTES / 2, BLOCK);
 	write_both(rig, bytes, 0, DN_PAGE_BYTES / 2, BLOCK + DN_PAGE_BYTES / 2);
-	assert_ok(fallocate_path(rig->mount, "/file", FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 2 * BLOCK - 5, BLOCK + 5));
+	assert_ok(fallocate_path(rig->mount, "/file", FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				 2 * BLOCK - 5, BLOCK + 5));
 	memset(bytes + 2 * BLOCK - 5, 0, BLOCK + 5);
 	/* The cut leaves only the zeros of a write that had more. */
 	assert_int_equal(write_path(rig->mount, "/file", "\0\0\1", 3, 4 * BLOCK), 3);
@@ -180,7 +182,8 @@ RIG_CASE(a_failure_that_our_own_fsync_met_reaches_the_program_s)
 
 static void lose_page(struct rig *rig, const char *copy, uint64_t offset)
 {
-	assert_ok(fallocate_path(rig->disk, copy, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, DN_PAGE_BYTES));
+	assert_ok(fallocate_path(rig->disk, copy, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				 offset, DN_PAGE_BYTES));
 }
 
 RIG_CASE(pages_that_a_crash_lost_show_the_lower_bytes_again)

@@ -65,9 +65,11 @@ RIG_CASE(opaque_directories_of_every_kind_hide_what_is_below_and_their_marks)
 		const char *mark = marks[i] ? marks[i] : "user.none";
 
 		assert_lists(rig->mount, format("/%zu", i), "new");
-		assert_int_equal(getxattr_path(rig->mount, format("/%zu", i), mark, value, 8), -ENODATA);
+		assert_int_equal(getxattr_path(rig->mount, format("/%zu", i), mark, value, 8),
+				 -ENODATA);
 		assert_ok(chmod_path(rig->mount, format("/%zu", i), 0700));
-		assert_int_equal(getxattr_path(rig->mount, format("/%zu", i), mark, value, 8), -ENODATA);
+		assert_int_equal(getxattr_path(rig->mount, format("/%zu", i), mark, value, 8),
+				 -ENODATA);
 	}
 }
 
@@ -262,7 +264,8 @@ RIG_CASE(an_upper_layer_serves_as_a_lower_one_over_its_own_lowers)
 	rig->lower_paths[1] = "/0";
 	rig->config.lower_count = 2;
 	assert_same_tree(describe(rig_mount(rig), "/", DESCRIBE_MTIMES), before);
-	assert_int_equal(write_path(rig->mount, "/moved/big", memset(bytes + BLOCK, 2, 9), 9, BLOCK), 9);
+	assert_int_equal(
+		write_path(rig->mount, "/moved/big", memset(bytes + BLOCK, 2, 9), 9, BLOCK), 9);
 	assert_ok(unlink_path(rig->mount, "/.wh.moved"));
 
 	assert_lists(rig_remount(rig), "/", "moved zero");
@@ -290,10 +293,14 @@ RIG_CASE(the_stored_format_is_the_specified_one)
 	assert_int_equal(attr_at(rig->mount, "/big").ino, ino + ((uint64_t)1 << 48));
 	assert_ok(DN_CALL(rig->mount, fsync, NULL));
 
-	assert_lists(rig->disk, "/upper", ".wh..wh.212b936018e5564084cc1b146ca47d59 .wh..wh.danaus .wh.gone .wh~.wh.mine");
+	assert_lists(
+		rig->disk, "/upper",
+		".wh..wh.212b936018e5564084cc1b146ca47d59 .wh..wh.danaus .wh.gone .wh~.wh.mine");
 	assert_lists(rig->disk, CONTROL, "format format.link index work");
 	assert_file_bytes(rig->disk, index_path(rig, "/big", "map"), map, sizeof(map));
-	assert_int_equal(getxattr_path(rig->disk, index_path(rig, "/big", "file"), "user.danaus.union", record, sizeof(record)), 48);
+	assert_int_equal(getxattr_path(rig->disk, index_path(rig, "/big", "file"),
+				       "user.danaus.union", record, sizeof(record)),
+			 48);
 	assert_memory_equal(record, "\2\10\0\0\0\0\0\0", 8);
 	assert_memory_equal(record + 8, &ino, 8);
 	assert_memory_equal(record + 16, "\0\0\3\0\0\0\0\0", 8);

@@ -29,7 +29,8 @@ RIG_CASE(a_new_file_is_stored_plainly_at_its_own_path)
 	rig_unmount(rig);
 
 	assert_file_holds(rig->disk, "/upper/etc/new/file", "plain");
-	assert_int_equal(getxattr_path(rig->disk, "/upper/etc/new", "user.danaus.union", NULL, 0), -ENODATA);
+	assert_int_equal(getxattr_path(rig->disk, "/upper/etc/new", "user.danaus.union", NULL, 0),
+			 -ENODATA);
 }
 
 RIG_CASE(creating_and_unlinking_a_file_cost_one_upper_call_each)
@@ -69,7 +70,8 @@ RIG_CASE(a_change_that_fails_copies_nothing_up)
 	assert_int_equal(mknod_path(rig->mount, "/dir/full", S_IFDIR), -EEXIST);
 	assert_int_equal(rmdir_path(rig->mount, "/dir/full"), -ENOTEMPTY);
 	assert_int_equal(unlink_path(rig->mount, "/dir/full"), -EISDIR);
-	assert_int_equal(rename_path(rig->mount, "/dir/full/file", "/dir", RENAME_NOREPLACE), -EEXIST);
+	assert_int_equal(rename_path(rig->mount, "/dir/full/file", "/dir", RENAME_NOREPLACE),
+			 -EEXIST);
 	assert_int_equal(removexattr_path(rig->mount, "/dir/full/file", "user.a"), -ENODATA);
 
 	assert_int_equal(faulty_count(rig->config.upper, FAULTY_CHANGES), 0);
@@ -89,7 +91,8 @@ RIG_CASE(a_merged_directory_is_renamed_with_all_that_it_holds)
 
 	assert_ok(rename_path(rig->mount, "/from/dir", "/to/dir", 0));
 
-	assert_same_tree(describe(rig_remount(rig), "/to/dir", DESCRIBE_INOS | DESCRIBE_MTIMES), before);
+	assert_same_tree(describe(rig_remount(rig), "/to/dir", DESCRIBE_INOS | DESCRIBE_MTIMES),
+			 before);
 	assert_int_equal(attr_at(rig->mount, "/from").nlink, 2);
 	put_dir(rig->mount, "/from/dir");
 	assert_lists(rig->mount, "/from/dir", "");
@@ -160,7 +163,8 @@ RIG_CASE(every_type_of_file_survives_copy_up)
 	assert_ok(mknod_path(rig->disk, "/0/fifo", S_IFIFO | 0640));
 	assert_ok(mknod_path(rig->disk, "/0/socket", S_IFSOCK | 0600));
 	put_device(rig->disk, "/0/char", makedev(1, 3));
-	assert_ok(make_path(rig->disk, "/0/block", &(struct dn_new_file){.mode = S_IFBLK, .rdev = 7}));
+	assert_ok(make_path(rig->disk, "/0/block",
+			    &(struct dn_new_file){.mode = S_IFBLK, .rdev = 7}));
 	put_device(rig_mount(rig), "/not-a-whiteout", 0);
 	before = describe(rig->mount, "/", DESCRIBE_INOS);
 
@@ -177,8 +181,16 @@ RIG_CASE(copy_up_keeps_attributes_and_mtimes_and_inherits_no_acl)
 {
 	static const struct __attribute__((packed)) {
 		uint32_t version;
-		struct { uint16_t tag, permissions; uint32_t id; } entries[5];
-	} acl = {2, {{ACL_USER_OBJ, 7, -1}, {ACL_USER, 5, 42}, {ACL_GROUP_OBJ, 5, -1}, {ACL_MASK, 5, -1}, {ACL_OTHER, 0, -1}}};
+		struct {
+			uint16_t tag, permissions;
+			uint32_t id;
+		} entries[5];
+	} acl = {2,
+		 {{ACL_USER_OBJ, 7, -1},
+		  {ACL_USER, 5, 42},
+		  {ACL_GROUP_OBJ, 5, -1},
+		  {ACL_MASK, 5, -1},
+		  {ACL_OTHER, 0, -1}}};
 	struct vfs_cap_data capability = {VFS_CAP_REVISION_2, {{1 << CAP_NET_RAW, 0}}};
 	struct dn_attr attr;
 	char *before;
@@ -188,7 +200,8 @@ RIG_CASE(copy_up_keeps_attributes_and_mtimes_and_inherits_no_acl)
 	put_xattr(rig->disk, "/0/a/b/ping", "user.note", "kept");
 	assert_ok(setxattr_path(rig->disk, "/0/a/b/ping", ACCESS_ACL, &acl, sizeof(acl), 0));
 	assert_ok(chmod_path(rig->disk, "/0/a/b/ping", 06750));
-	assert_ok(setxattr_path(rig->disk, "/0/a/b/ping", "security.capability", &capability, sizeof(capability), 0));
+	assert_ok(setxattr_path(rig->disk, "/0/a/b/ping", "security.capability", &capability,
+				sizeof(capability), 0));
 	assert_ok(setxattr_path(rig->disk, "/0", DEFAULT_ACL, &acl, sizeof(acl), 0));
 	assert_ok(setxattr_path(rig->disk, "/0/a", DEFAULT_ACL, &acl, sizeof(acl), 0));
 	before = describe(rig_mount(rig), "/", DESCRIBE_INOS | DESCRIBE_MTIMES);
@@ -241,7 +254,8 @@ RIG_CASE(a_record_makes_room_for_attributes_and_holds_a_path_of_any_length)
 	put_file(rig->disk, format("/0%s/deep", path), "deep");
 	put_file(rig->disk, format("/0%.251s/full", path), "full");
 	put_file(rig->disk, format("/0%.251s/filled", path), "filled");
-	assert_ok(setxattr_path(rig->disk, format("/0%.251s/full", path), "user.a", value, sizeof(value), 0));
+	assert_ok(setxattr_path(rig->disk, format("/0%.251s/full", path), "user.a", value,
+				sizeof(value), 0));
 	rig_mount(rig);
 
 	assert_ok(rename_path(rig->mount, format("%s/deep", path), "/deep", 0));
@@ -259,7 +273,9 @@ RIG_CASE(a_record_makes_room_for_attributes_and_holds_a_path_of_any_length)
 
 RIG_CASE(remembered_directories_are_bounded_and_listing_is_linear)
 {
-	enum { COUNT = 9000 };
+	enum {
+		COUNT = 9000
+	};
 
 	put_dir(rig->disk, "/0/many");
 	for (int i = 0; i < COUNT; i++)
@@ -328,23 +344,35 @@ static int list_path(struct dn_layer *layer, const char *path)
 
 static int race_once(struct dn_layer *mount, uint64_t dice)
 {
-	const char *dirs[] = {format("/top/%d", (int)(dice & 3)), format("/top/%d", (int)(dice >> 2 & 3))};
+	const char *dirs[] = {format("/top/%d", (int)(dice & 3)),
+			      format("/top/%d", (int)(dice >> 2 & 3))};
 	const char *from = format("%s/%d", dirs[0], (int)(dice >> 4 & 3));
 	const char *to = format("%s/%d", dirs[1], (int)(dice >> 6 & 3));
 	char byte;
 
 	switch ((dice >> 8) % 11) {
-	case 0: return rename_path(mount, from, to, 0);
-	case 1: return rename_path(mount, from, to, RENAME_EXCHANGE);
-	case 2: return rename_path(mount, dirs[0], dirs[1], dice >> 20 & RENAME_EXCHANGE);
-	case 3: return link_path(mount, from, to);
-	case 4: return unlink_path(mount, from);
-	case 5: return rmdir_path(mount, dirs[0]);
-	case 6: return mknod_path(mount, dirs[0], S_IFDIR | 0755);
-	case 7: return list_path(mount, dirs[0]);
-	case 8: return (int)write_path(mount, from, "x", 1, (dice >> 20) % (3 * BLOCK));
-	case 9: return truncate_path(mount, from, (dice >> 20) % 3 * BLOCK);
-	default: return (int)read_path(mount, from, &byte, 1, 0);
+	case 0:
+		return rename_path(mount, from, to, 0);
+	case 1:
+		return rename_path(mount, from, to, RENAME_EXCHANGE);
+	case 2:
+		return rename_path(mount, dirs[0], dirs[1], dice >> 20 & RENAME_EXCHANGE);
+	case 3:
+		return link_path(mount, from, to);
+	case 4:
+		return unlink_path(mount, from);
+	case 5:
+		return rmdir_path(mount, dirs[0]);
+	case 6:
+		return mknod_path(mount, dirs[0], S_IFDIR | 0755);
+	case 7:
+		return list_path(mount, dirs[0]);
+	case 8:
+		return (int)write_path(mount, from, "x", 1, (dice >> 20) % (3 * BLOCK));
+	case 9:
+		return truncate_path(mount, from, (dice >> 20) % 3 * BLOCK);
+	default:
+		return (int)read_path(mount, from, &byte, 1, 0);
 	}
 }
 
@@ -369,13 +397,15 @@ RIG_CASE(racing_changes_leave_a_sound_tree)
 	rig->no_exchange = true;
 	for (int dir = 0; dir < 4; dir++) {
 		for (int file = 0; file < 3; file++)
-			free(put_pattern(rig->disk, format("/0/top/%d/%d", dir, file), 2 * BLOCK + 9));
+			free(put_pattern(rig->disk, format("/0/top/%d/%d", dir, file),
+					 2 * BLOCK + 9));
 		assert_ok(link_path(rig->disk, "/0/top/0/0", format("/0/top/%d/3", dir)));
 	}
 	for (uint64_t round = 0; round < 10; round++) {
 		rig_mount(rig);
 		for (size_t i = 0; i < DN_COUNT(racers); i++) {
-			racers[i] = (struct racer){.mount = rig->mount, .seed = round << 32 | i << 16};
+			racers[i] =
+				(struct racer){.mount = rig->mount, .seed = round << 32 | i << 16};
 			assert_ok(pthread_create(&racers[i].thread, NULL, race, &racers[i]));
 		}
 		for (size_t i = 0; i < DN_COUNT(racers); i++) {
@@ -404,9 +434,11 @@ static bool use_as_nobody(const char *path)
 	assert_ok(chmod_path(rig->disk, "/0/dir/file", 0444));
 	assert_ok(chmod_path(rig->disk, "/0/dir", 0555));
 	worked = write_path(rig_mount(rig), "/dir/file", "j", 1, 0) == 1 &&
-		 !rename_path(rig->mount, "/dir/link", "/link", 0) && !rename_path(rig->mount, "/dir", "/moved", 0);
+		 !rename_path(rig->mount, "/dir/link", "/link", 0) &&
+		 !rename_path(rig->mount, "/dir", "/moved", 0);
 	assert_file_holds(rig_remount(rig), "/moved/file", "jello");
-	return worked && S_ISLNK(attr_at(rig->mount, "/link").mode) && attr_at(rig->mount, "/moved").mode == (S_IFDIR | 0555);
+	return worked && S_ISLNK(attr_at(rig->mount, "/link").mode) &&
+	       attr_at(rig->mount, "/moved").mode == (S_IFDIR | 0555);
 }
 
 RIG_CASE(an_unprivileged_service_can_do_it_all)
