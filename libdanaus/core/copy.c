@@ -1,4 +1,4 @@
-/* copy_file_range and sendfile with a light descriptor at either end: a read, and then a write. */
+/* copy_file_range and sendfile with a file of ours at either end: a read, and then a write. */
 #include <unistd.h>
 
 #include "core/dispatch.h"
@@ -53,11 +53,16 @@ static bool same_device(const struct end *a, const struct end *b)
 	return a->dev_major == b->dev_major && a->dev_minor == b->dev_minor;
 }
 
+static bool is_ours(int fd)
+{
+	return dn_table_is_light(fd) || dn_table_is_borrowed(fd);
+}
+
 /* Whether it is a plain case. The kernel knows the errors of the others. */
 static bool is_plain(struct end *from, struct end *to)
 {
-	return (dn_table_is_light(from->fd) || dn_table_is_light(to->fd)) && examine(from) &&
-	       examine(to) && from->type == S_IFREG && (from->flags & O_ACCMODE) != O_WRONLY &&
+	return (is_ours(from->fd) || is_ours(to->fd)) && examine(from) && examine(to) &&
+	       from->type == S_IFREG && (from->flags & O_ACCMODE) != O_WRONLY &&
 	       (to->flags & O_ACCMODE) != O_RDONLY && !(to->flags & O_APPEND) &&
 	       !(to->flags & O_DIRECT) && !(from->flags & O_DIRECT) &&
 	       !(same_device(from, to) && from->ino == to->ino) &&

@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
+#include "core/borrow.h"
 #include "core/host.h"
 #include "core/open.h"
 #include "core/private.h"
@@ -23,6 +24,7 @@ long dn_serve_close(const struct dn_syscall *call)
 		if (fd < 0 || dn_private_owns(fd))
 			return -EBADF;
 		dn_anchor_forget(fd);
+		dn_borrowed_forget(fd);
 		return DN_HAND_OVER;
 	}
 	dn_sys(SYS_close, fd);
@@ -58,6 +60,9 @@ long dn_serve_close_range(const struct dn_syscall *call)
 	dn_lock();
 	for (int fd = (int)first; (fd = dn_table_next_light(fd)) >= 0 && (unsigned)fd <= last; fd++)
 		dn_serve_close(&(struct dn_syscall){.args = {fd}});
+	for (int fd = (int)first; (fd = dn_table_next_borrowed(fd)) >= 0 && (unsigned)fd <= last;
+	     fd++)
+		dn_borrowed_forget(fd);
 	dn_anchor_forget_range(first, last);
 
 	long result = close_around_ours(first, last);
@@ -66,21 +71,48 @@ long dn_serve_close_range(const struct dn_syscall *call)
 	return result;
 }
 
-static long duplicate(int fd, int lowest, bool close_on_exec)
+/* Notes that the kernel has made `to` a duplicate of the real descriptor `from`. */
+static long note_duplicate(int from, long to)
 {
-	if (!dn_table_is_light(fd))
-		return DN_HAND_OVER;
-	dn_lock();
+	struct dn_file *file = to < 0 ? NULL : dn_table_get_borrowed(from);
 
-	struct dn_file *file = dn_table_get(fd);
-	long copy = file ? dn_placeholder_new(lowest, close_on_exec) : DN_HAND_OVER;
+	if (!file)
+		return to;
+	if (to < DN_TABLE_FDS)
+		dn_table_set_borrowed((int)to, file);
+	else
+		dn_announce(from);
+	dn_file_put(file);
+	return to;
+}
+
+static long duplicate_light(struct dn_file *file, int lowest, bool close_on_exec)
+{
+	long copy = dn_placeholder_new(lowest, close_on_exec);
 
 	if (copy >= DN_TABLE_FDS)
 		dn_sys(SYS_close, copy);
 	if (copy >= 0 && copy < DN_TABLE_FDS)
 		dn_table_set((int)copy, file);
-	else if (file)
-		copy = dn_mount_defer(&file->mount, copy < 0 ? (int)-copy : EMFILE);
+	else if (copy >= 0)
+		copy = dn_mount_defer(&file->mount, EMFILE);
+	return copy;
+}
+
+static long duplicate(int fd, int lowest, bool close_on_exec)
+{
+	if (!dn_table_is_light(fd) && !dn_table_is_borrowed(fd))
+		return DN_HAND_OVER;
+	dn_lock();
+
+	struct dn_file *file = dn_table_get(fd);
+	int command = close_on_exec ? F_DUPFD_CLOEXEC : F_DUPFD;
+	long copy = file ? duplicate_light(file, lowest, close_on_exec)
+			 : note_duplicate(fd, dn_sys(SYS_fcntl, fd, command, lowest));
+
+	/* The table will not hear of this one. */
+	if (copy == DN_HAND_OVER)
+		dn_make_real(fd);
 	if (file)
 		dn_file_put(file);
 	dn_unlock();
@@ -99,18 +131,39 @@ static bool may_become_light(const struct dn_file *file, int to)
 				     dn_table_is_light(to) || dn_sys(SYS_fcntl, to, F_GETFD) < 0);
 }
 
+/* A call in another thread may be about to claim a range of the borrowed file through `to`. The
+ * wait has an end, since that thread may be stopped, cancelled, or the one that our handler
+ * interrupted. */
+static void withdraw_borrowed(int to)
+{
+	struct dn_file *file = dn_table_get_borrowed(to);
+	struct timespec pause = {.tv_nsec = 100000};
+
+	dn_borrowed_forget(to);
+	if (!file)
+		return;
+	for (int tries = 0; file->claimants && dn_own.threaded && tries < 10000; tries++)
+		dn_sys(SYS_nanosleep, &pause, NULL);
+	dn_file_put(file);
+}
+
 static long duplicate_onto(int from, int to, int flags)
 {
+	if (dn_sys(SYS_fcntl, from, F_GETFD) < 0)
+		return -EBADF;
+	withdraw_borrowed(to);
 	struct dn_file *file = dn_table_get(from);
 	bool is_light = file && may_become_light(file, to);
 	long source = is_light ? dn_placeholder_original() : -1;
-	long result = source < 0 ? dn_make_real(from) : 0;
+	long result = source < 0 ? dn_make_real_quietly(from) : 0;
 
 	dn_private_vacate(to);
 	if (source == to)
 		source = dn_placeholder_original();
 	if (!result)
 		result = dn_sys(SYS_dup3, source < 0 ? from : source, to, flags);
+	if (source < 0)
+		note_duplicate(from, result);
 	if (result >= 0 && to < DN_TABLE_FDS)
 		dn_table_set(to, source < 0 ? NULL : file);
 	if (file)
@@ -127,7 +180,9 @@ long dn_serve_dup3(const struct dn_syscall *call)
 	if (to < 0 || dn_private_owns(from))
 		return -EBADF;
 	dn_anchor_forget(to);
-	if (!dn_table_is_light(from) && !dn_table_is_light(to) && !dn_private_owns(to))
+	/* With threads, another could be borrowing `to` at this moment. */
+	if (!dn_table_is_light(from) && !dn_table_is_light(to) && !dn_private_owns(to) &&
+	    !dn_table_is_borrowed(from) && !dn_table_is_borrowed(to) && !dn_own.threaded)
 		return DN_HAND_OVER;
 	dn_lock();
 

@@ -2,6 +2,7 @@
  * changes nothing that the library depends on. docs/compatibility.md follows this table. */
 #include "core/dispatch.h"
 
+#include "core/borrow.h"
 #include "core/host.h"
 #include "core/private.h"
 #include "core/real.h"
@@ -12,6 +13,7 @@ struct rule {
 	/* Before it goes there, what these arguments name is made real. */
 	uint8_t descriptors;
 	uint8_t paths;
+	bool is_loud; /* a quiet open does not allow what the kernel then does with them */
 };
 
 /* Argument masks. */
@@ -24,10 +26,10 @@ enum {
 };
 
 /* clang-format off */
-#define ON_FD(server)   {server, A0, 0}
-#define ON_PATH(server) {server, 0, A0}
-#define AT_PATH(server) {server, A0, A1}
-#define ON_NONE(server) {server, 0, 0}
+#define ON_FD(server)   {server, A0, 0, false}
+#define ON_PATH(server) {server, 0, A0, false}
+#define AT_PATH(server) {server, A0, A1, false}
+#define ON_NONE(server) {server, 0, 0, false}
 
 static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	/* Descriptors. */
@@ -56,11 +58,11 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_pwritev2] = ON_FD(dn_serve_writev),
 	[SYS_lseek] = ON_FD(dn_serve_lseek),
 	[SYS_getdents64] = ON_FD(dn_serve_getdents),
-	[SYS_copy_file_range] = {dn_serve_copy_file_range, A0 | A2, 0},
-	[SYS_sendfile] = {dn_serve_sendfile, A0 | A1, 0},
-	[SYS_splice] = {NULL, A0 | A2, 0},
-	[SYS_tee] = {NULL, A0 | A1, 0},
-	[SYS_vmsplice] = ON_FD(NULL),
+	[SYS_copy_file_range] = {dn_serve_copy_file_range, A0 | A2, 0, true},
+	[SYS_sendfile] = {dn_serve_sendfile, A0 | A1, 0, true},
+	[SYS_splice] = {NULL, A0 | A2, 0, true},
+	[SYS_tee] = {NULL, A0 | A1, 0, true},
+	[SYS_vmsplice] = {NULL, A0, 0, true},
 	[SYS_mmap] = ON_NONE(dn_expose_mmap),
 	[SYS_io_submit] = ON_NONE(dn_expose_io_submit),
 	[SYS_io_uring_setup] = ON_NONE(dn_note_io_uring),
@@ -119,17 +121,17 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	/* Names. */
 	[SYS_mkdirat] = AT_PATH(dn_serve_mkdirat),
 	[SYS_mknodat] = AT_PATH(dn_serve_mknodat),
-	[SYS_symlinkat] = {dn_serve_symlinkat, A1, A2},
+	[SYS_symlinkat] = {dn_serve_symlinkat, A1, A2, false},
 	[SYS_unlinkat] = AT_PATH(dn_serve_unlinkat),
-	[SYS_linkat] = {dn_serve_linkat, A0 | A2, A1 | A3},
-	[SYS_renameat] = {dn_serve_renameat, A0 | A2, A1 | A3},
-	[SYS_renameat2] = {dn_serve_renameat, A0 | A2, A1 | A3},
+	[SYS_linkat] = {dn_serve_linkat, A0 | A2, A1 | A3, false},
+	[SYS_renameat] = {dn_serve_renameat, A0 | A2, A1 | A3, false},
+	[SYS_renameat2] = {dn_serve_renameat, A0 | A2, A1 | A3, false},
 
 	/* Waiting and watching. */
 	[SYS_ppoll] = ON_NONE(dn_expose_poll),
 	[SYS_pselect6] = ON_NONE(dn_expose_select),
-	[SYS_epoll_ctl] = {NULL, A0 | A2, 0},
-	[SYS_inotify_add_watch] = ON_NONE(dn_note_watch),
+	[SYS_epoll_ctl] = {NULL, A0 | A2, 0, false},
+	[SYS_inotify_add_watch] = ON_NONE(dn_note_inotify),
 	[SYS_fanotify_mark] = ON_NONE(dn_note_watch),
 
 	/* Sockets. */
@@ -192,8 +194,8 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_fspick] = AT_PATH(NULL),
 
 	/* Rarities that take a file. */
-	[SYS_finit_module] = ON_FD(NULL),
-	[SYS_kexec_file_load] = {NULL, A0 | A1, 0},
+	[SYS_finit_module] = {NULL, A0, 0, true},
+	[SYS_kexec_file_load] = {NULL, A0 | A1, 0, true},
 	[SYS_swapon] = ON_PATH(NULL),
 	[SYS_acct] = ON_PATH(NULL),
 	[SYS_kcmp] = ON_NONE(dn_expose_all),
@@ -241,6 +243,8 @@ static long make_ready(const struct dn_syscall *call, const struct rule *rule)
 	for (unsigned rest = rule->descriptors; rest; rest &= rest - 1) {
 		int index = __builtin_ctz(rest), fd = (int)call->args[index];
 
+		if (rule->is_loud)
+			dn_make_real(fd);
 		if (!dn_table_is_light(fd) && dn_likely(!dn_private_owns(fd)))
 			continue;
 
@@ -249,7 +253,7 @@ static long make_ready(const struct dn_syscall *call, const struct rule *rule)
 
 		if (path && *path == '/')
 			continue;
-		if (result < 0 || (result = dn_make_real(fd)) < 0)
+		if (result < 0 || (result = dn_make_real_quietly(fd)) < 0)
 			return result;
 	}
 	for (unsigned rest = rule->paths; rest; rest &= rest - 1)
@@ -257,12 +261,26 @@ static long make_ready(const struct dn_syscall *call, const struct rule *rule)
 	return 0;
 }
 
+/* The table cannot follow what a vfork child does with a descriptor, so it lets go of any it uses.
+ */
+static void pass_for_vfork_child(const struct dn_syscall *call, const struct rule *rule)
+{
+	if (rule->server == dn_note_exec)
+		dn_announce_all(true);
+	for (unsigned rest = rule->descriptors; rest; rest &= rest - 1)
+		dn_announce((int)call->args[__builtin_ctz(rest)]);
+}
+
 enum dn_verdict dn_front_dispatch(struct dn_syscall *call)
 {
-	if (dn_unlikely(dn_host.mode == DN_MODE_OFF || dn_host_is_vfork_child()))
-		return DN_PASS;
-
 	const struct rule *rule = rule_of(call->number);
+
+	if (dn_unlikely(dn_host.mode == DN_MODE_OFF))
+		return DN_PASS;
+	if (dn_host_is_vfork_child()) {
+		pass_for_vfork_child(call, rule);
+		return DN_PASS;
+	}
 	long result = rule->server ? rule->server(call) : DN_HAND_OVER;
 	bool then = result == DN_HAND_OVER_THEN;
 

@@ -1,5 +1,5 @@
 /* Calls that show descriptors to the kernel otherwise than as plain arguments. None is served: the
- * descriptors are made real. Nothing is read from the caller unless some descriptor is light. */
+ * descriptors are made real. Nothing is read from the caller unless there are some. */
 #include <linux/aio_abi.h>
 #include <poll.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 
+#include "core/borrow.h"
 #include "core/real.h"
 #include "core/serve.h"
 
@@ -14,13 +15,14 @@ long dn_expose_all(const struct dn_syscall *call)
 {
 	(void)call;
 	dn_make_all_real();
+	dn_announce_all(false);
 	return DN_HAND_OVER;
 }
 
-/* An argument that points at something which could hold a light descriptor, or NULL. */
+/* An argument that points at something which could hold a descriptor of ours, or NULL. */
 static void *suspect(long argument)
 {
-	return dn_table_any_light() ? dn_pointer(argument) : NULL;
+	return dn_table_any_light() || dn_table_any_borrowed() ? dn_pointer(argument) : NULL;
 }
 
 long dn_expose_poll(const struct dn_syscall *call)
@@ -28,7 +30,7 @@ long dn_expose_poll(const struct dn_syscall *call)
 	const struct pollfd *watches = suspect(call->args[0]);
 
 	for (unsigned i = 0; watches && i < (unsigned)call->args[1]; i++)
-		dn_make_real(watches[i].fd);
+		dn_make_real_quietly(watches[i].fd);
 	return DN_HAND_OVER;
 }
 
@@ -40,7 +42,7 @@ long dn_expose_select(const struct dn_syscall *call)
 		for (int fd = 0;
 		     bits && (fd = dn_table_next_light(fd)) >= 0 && fd < (int)call->args[0]; fd++)
 			if (bits[fd / 64] >> fd % 64 & 1)
-				dn_make_real(fd);
+				dn_make_real_quietly(fd);
 	}
 	return DN_HAND_OVER;
 }

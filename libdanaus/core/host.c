@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "core/borrow.h"
+#include "core/explain.h"
 #include "core/kernel.h"
 #include "core/places.h"
 #include "core/private.h"
@@ -125,6 +127,7 @@ void dn_host_detach(void)
 	dn_lock();
 	if (dn_session_is_attached() && !dn_host.is_linked && ++detachments > DETACHMENTS_MAX)
 		dn_host.mode = DN_MODE_OFF;
+	dn_borrowed_give_up();
 	dn_session_end();
 	dn_private_close(DN_PRIVATE_MOUNTINFO);
 	dn_private_close(DN_PRIVATE_PLACEHOLDER);
@@ -139,6 +142,8 @@ void dn_host_restrict(enum dn_mode mode)
 	dn_lock();
 	/* The mode falls last: once it is off, nobody looks for light descriptors. */
 	dn_host_raise_gate();
+	dn_explain(DN_REASON_RESTRICTED, mode ? "all but path queries" : "every call", -1);
+	dn_borrowed_give_up();
 	if (dn_host.mode > mode)
 		dn_host.mode = mode;
 	if (mode == DN_MODE_OFF)

@@ -66,19 +66,26 @@ static inline int dn_kernel_identify(int dirfd, const char *path, struct statx *
 }
 
 enum {
-	DN_FD_PATH_BYTES = 32
+	DN_DECIMAL_BYTES = 11,
+	DN_FD_PATH_BYTES = 32,
 };
+
+static inline void dn_decimal(unsigned number, char text[DN_DECIMAL_BYTES])
+{
+	char *end = text + 1;
+
+	for (unsigned rest = number; rest >= 10; rest /= 10)
+		end++;
+	*end = 0;
+	do
+		*--end = (char)('0' + number % 10);
+	while (number /= 10);
+}
 
 static inline void dn_kernel_fd_path(int fd, char path[DN_FD_PATH_BYTES])
 {
 	static const char prefix[] = "/proc/self/fd/";
-	char *end = path + sizeof(prefix);
 
 	__builtin_memcpy(path, prefix, sizeof(prefix));
-	for (int rest = fd; rest >= 10; rest /= 10)
-		end++;
-	*end = 0;
-	do
-		*--end = (char)('0' + fd % 10);
-	while (fd /= 10);
+	dn_decimal(fd, path + sizeof(prefix) - 1);
 }

@@ -5,9 +5,11 @@
  */
 #include <linux/sched.h>
 #include <linux/seccomp.h>
+#include <sys/inotify.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "core/borrow.h"
 #include "core/dispatch.h"
 #include "core/host.h"
 #include "core/real.h"
@@ -46,21 +48,14 @@ long dn_note_clone(const struct dn_syscall *call)
 	return DN_HAND_OVER_THEN;
 }
 
-static bool must_outlive_exec(int fd)
-{
-	/* One that is open for writing must be seen to be, for ETXTBSY. */
-	struct dn_syscall ask = {SYS_fcntl, {fd, F_GETFL}};
-
-	return dn_sys(SYS_fcntl, fd, F_GETFD) != FD_CLOEXEC || dn_serve_fcntl(&ask) & O_ACCMODE;
-}
-
 long dn_note_exec(const struct dn_syscall *call)
 {
 	(void)call;
 	dn_host_hold_gate();
 	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++)
-		if (must_outlive_exec(fd))
+		if (dn_sys(SYS_fcntl, fd, F_GETFD) != FD_CLOEXEC)
 			dn_make_real(fd);
+	dn_announce_all(true);
 	return DN_HAND_OVER_THEN;
 }
 
@@ -114,7 +109,8 @@ long dn_note_identity(const struct dn_syscall *call)
 /* A light descriptor can be made real only while its mount can be reached. */
 long dn_note_mount(const struct dn_syscall *call)
 {
-	dn_expose_all(call);
+	(void)call;
+	dn_make_all_real();
 	return DN_HAND_OVER_THEN;
 }
 
@@ -183,6 +179,60 @@ long dn_note_watch(const struct dn_syscall *call)
 	(void)call;
 	dn_host_restrict(DN_MODE_QUERIES);
 	return DN_HAND_OVER;
+}
+
+static long tell_of_watch(struct dn_target *target, uint32_t mask)
+{
+	bool reads = mask & (IN_ACCESS | IN_OPEN | IN_CLOSE_NOWRITE);
+	struct dn_question question = {
+		.request = {.op = DN_OP_WATCH,
+			    .flags = DN_WATCH_CHANGES | (reads ? DN_WATCH_READS : 0)}};
+
+	return dn_node_ask(&target->found, &question);
+}
+
+static bool may_be_the_pools(const char *path, uint32_t mask)
+{
+	int flags = AT_STATX_DONT_SYNC | (mask & IN_DONT_FOLLOW ? AT_SYMLINK_NOFOLLOW : 0);
+	struct statx found = {0};
+	uint32_t generation;
+	const struct dn_places *map = dn_places_get(&generation);
+
+	if (dn_sys(SYS_statx, AT_FDCWD, path, flags, 0, &found) < 0)
+		return true;
+	for (uint32_t i = 0; i < map->count; i++)
+		if (map->places[i].mount.dev_major == found.stx_dev_major &&
+		    map->places[i].mount.dev_minor == found.stx_dev_minor)
+			return true;
+	return !dn_places_held(generation);
+}
+
+/* Once the service knows of a watch, it hands over whatever the watcher should hear of, whoever
+ * makes the call. If we cannot tell it, this process at least leaves its changes to the kernel. */
+long dn_note_inotify(const struct dn_syscall *call)
+{
+	const char *path = dn_pointer(call->args[1]);
+	uint32_t mask = call->args[2];
+	struct dn_target target;
+
+	if (!path || !*path)
+		return DN_HAND_OVER;
+
+	bool is_ours = !dn_walk(AT_FDCWD, path, mask & IN_DONT_FOLLOW ? 0 : DN_WALK_FOLLOW, false,
+				&target);
+
+	/* The kernel cannot report the close of a file that it never saw opened. */
+	if (is_ours)
+		dn_make_all_real();
+	dn_make_real_for_path(path);
+
+	long result = dn_kernel_run(call);
+
+	if (result >= 0 &&
+	    (is_ours ? tell_of_watch(&target, mask) < 0 : may_be_the_pools(path, mask)))
+		dn_note_watch(call);
+	dn_target_release(&target);
+	return result;
 }
 
 /* An io_uring opens, uses and closes descriptors without a system call. */

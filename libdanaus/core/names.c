@@ -143,7 +143,8 @@ static long try_pair(const struct dn_syscall *call, unsigned how, unsigned flags
 	struct dn_target from, to;
 	long first = dn_walk((int)call->args[0], dn_pointer(call->args[1]), how, fresh, &from);
 	long second = dn_walk((int)call->args[2], dn_pointer(call->args[3]), TO_PARENT, fresh, &to);
-	const struct dn_mount *mount = first && first != DN_ELSEWHERE ? &from.mount : &to.mount;
+	struct dn_target *subject = first && first != DN_ELSEWHERE ? &from : &to;
+	const struct dn_mount *mount = &subject->mount;
 	long result = first == DN_ELSEWHERE || !first ? second : first;
 
 	if (first == DN_ELSEWHERE && dn_mount_has_fuse(&to.mount))
@@ -159,9 +160,7 @@ static long try_pair(const struct dn_syscall *call, unsigned how, unsigned flags
 	if (result == DN_ELSEWHERE)
 		result = leave_pair(call, &from, &to);
 	else if (result != -ESTALE || fresh)
-		result = dn_serve_settle(mount, result);
-	if (result != DN_HAND_OVER && result != -ESTALE && !first && !second)
-		dn_session_count(from.found.was_asked || to.found.was_asked);
+		result = dn_serve_finish(subject, result, dn_pointer(call->args[1]), -1);
 	dn_target_release(&from);
 	dn_target_release(&to);
 	return result;

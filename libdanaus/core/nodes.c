@@ -14,10 +14,14 @@ static const struct dn_view *view_for(const struct dn_found *found)
 
 long dn_node_ask(struct dn_found *found, struct dn_question *question)
 {
-	found->was_asked = true;
 	if (!question->request.node)
 		question->request.node = found->node;
-	return dn_ask(question);
+
+	long result = dn_ask(question);
+
+	found->was_asked = true;
+	found->was_refused = result == DN_HAND_OVER;
+	return result;
 }
 
 /* Apart, as is the next, to keep the question off the stack of a call that hits. */

@@ -11,6 +11,7 @@ struct dn_found {
 	uint32_t type;
 	bool is_fresh;		  /* set by the caller: believe nothing that is cached */
 	bool was_asked;		  /* the ring was used, so the call is not a cache hit */
+	bool was_refused;	  /* and its last answer was DN_HAND_OVER */
 	struct dn_node_info info; /* of node, if info.id says so */
 };
 

@@ -1,6 +1,7 @@
 /* Opening files, and letting go of them. */
 #include "core/open.h"
 
+#include "core/borrow.h"
 #include "core/cache.h"
 #include "core/host.h"
 #include "core/private.h"
@@ -95,6 +96,8 @@ long dn_file_release(struct dn_file *file)
 {
 	long result = 0;
 
+	if (file->is_borrowed)
+		return 0;
 	if (file->handle)
 		result = tell(DN_OP_CLOSE, file);
 	else if (file->node)
@@ -204,8 +207,6 @@ static long check(struct dn_target *target, int flags)
 {
 	if (flags & ~SERVED_FLAGS || (flags & O_ACCMODE) == O_ACCMODE)
 		return DN_HAND_OVER;
-	if (!dn_host_allows_light() && dn_mount_has_fuse(&target->mount))
-		return DN_HAND_OVER;
 	if (target->found.node)
 		return check_existing(target, flags);
 	return target->last == DN_LAST_NAME ? 0 : dn_mount_defer(&target->mount, EEXIST);
@@ -215,6 +216,7 @@ static long check(struct dn_target *target, int flags)
 static long install(int fd, struct dn_file *file, bool is_new)
 {
 	dn_anchor_forget(fd);
+	dn_borrowed_forget(fd);
 	dn_table_set(fd, file);
 	if (!dn_mount_has_fuse(&file->mount))
 		return 0;
@@ -230,19 +232,13 @@ static long install(int fd, struct dn_file *file, bool is_new)
 		return taken ? DN_HAND_OVER : 0;
 	}
 	if (dn_unlikely(!dn_host_allows_light() || dn_may_be_locked(file->ino)))
-		dn_make_real(fd);
+		dn_make_real_quietly(fd);
 	return 0;
 }
 
-static long open_target(struct dn_target *target, const long *args)
+static long open_light(struct dn_target *target, int flags, mode_t mode)
 {
-	int flags = (int)args[0];
 	bool is_new = !target->found.node;
-	long result = check(target, flags);
-
-	if (result < 0)
-		return result;
-
 	/* The number comes first, so that EMFILE leaves no file made or truncated. */
 	long fd = dn_placeholder_new(0, flags & O_CLOEXEC);
 
@@ -250,9 +246,8 @@ static long open_target(struct dn_target *target, const long *args)
 		return dn_mount_defer(&target->mount, (int)-fd);
 
 	struct dn_file *file = fd < DN_TABLE_FDS ? dn_file_new() : NULL;
-
-	result = file ? hold(file, target, flags, (mode_t)args[1])
-		      : dn_mount_defer(&target->mount, EMFILE);
+	long result =
+		file ? hold(file, target, flags, mode) : dn_mount_defer(&target->mount, EMFILE);
 	if (!result)
 		result = install((int)fd, file, is_new);
 	if (file)
@@ -260,6 +255,52 @@ static long open_target(struct dn_target *target, const long *args)
 	if (result < 0)
 		dn_sys(SYS_close, fd);
 	return result < 0 ? result : fd;
+}
+
+static bool may_be_light(struct dn_target *target)
+{
+	struct dn_found *found = &target->found;
+
+	if (!dn_mount_has_fuse(&target->mount))
+		return true;
+	if (dn_unlikely(dn_any_may_be_locked()) && found->node && !dn_node_describe(found) &&
+	    dn_may_be_locked(found->info.attr.ino))
+		return false;
+	return dn_host_allows_light();
+}
+
+/* Has the kernel open a regular file, and borrows the handle. */
+static __attribute__((noinline)) long open_real(struct dn_target *target, const long *args)
+{
+	if (!target->found.node || target->found.type != S_IFREG ||
+	    !dn_borrow_prepare(target->found.node))
+		return DN_HAND_OVER;
+
+	/* The descriptor and the path come before the arguments that we are given. */
+	long fd = dn_sys(SYS_openat, args[-2], args[-1], args[0], args[1]);
+
+	dn_lock();
+
+	struct dn_file *file = dn_borrow_quietly(fd, target->found.node, &target->mount);
+
+	if (file) {
+		dn_table_set_borrowed((int)fd, file);
+		dn_file_put(file);
+	}
+	dn_unlock();
+	target->found.was_asked = true;
+	return fd < 0 ? DN_HAND_OVER : fd;
+}
+
+static long open_target(struct dn_target *target, const long *args)
+{
+	int flags = (int)args[0];
+	long result = check(target, flags);
+
+	if (result < 0)
+		return result;
+	result = may_be_light(target) ? open_light(target, flags, (mode_t)args[1]) : DN_HAND_OVER;
+	return result == DN_HAND_OVER ? open_real(target, args) : result;
 }
 
 long dn_serve_openat(const struct dn_syscall *call)

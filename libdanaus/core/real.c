@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/borrow.h"
+#include "core/explain.h"
 #include "core/kernel.h"
 #include "core/own.h"
 #include "core/places.h"
@@ -14,6 +16,7 @@
 
 /* A filter of the inodes that were ever locked. A false match only costs speed. */
 static _Atomic uint64_t locked[512];
+static _Atomic bool has_locked;
 
 static long ask_path(enum dn_op op, dn_node_id node, dn_handle_id handle, char *path)
 {
@@ -124,13 +127,9 @@ static void replace_placeholder(int fd, int real)
 		dn_sys(SYS_dup3, real, fd, flags & FD_CLOEXEC ? O_CLOEXEC : 0);
 }
 
-static long make_file_real(struct dn_file *file)
+/* heir is what the descriptors borrow from now on, or NULL. */
+static void replace_descriptors(struct dn_file *file, int real, struct dn_file *heir)
 {
-	long real = dn_mount_has_fuse(&file->mount) ? reopen(file) : -EOPNOTSUPP;
-
-	if (real < 0)
-		return real;
-
 	/* A call that finds the position frozen waits for the lock, and then uses the kernel's. */
 	uint64_t position = atomic_fetch_or(file->position, DN_POSITION_FROZEN);
 
@@ -139,26 +138,61 @@ static long make_file_real(struct dn_file *file)
 	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++) {
 		if (!dn_table_hold(fd, file))
 			continue;
-		replace_placeholder(fd, (int)real);
+		replace_placeholder(fd, real);
+		if (heir)
+			dn_table_set_borrowed(fd, heir);
+		else
+			dn_borrowed_reconsider(fd);
 		dn_table_set(fd, NULL);
 	}
+}
+
+static long make_file_real(struct dn_file *file, bool quietly)
+{
+	if (!dn_mount_has_fuse(&file->mount))
+		return -EOPNOTSUPP;
+	quietly = quietly && file->type == S_IFREG && dn_borrow_prepare(file->node);
+
+	long real = reopen(file);
+	struct dn_file *heir = quietly ? dn_borrow_quietly(real, file->node, &file->mount) : NULL;
+
+	if (real < 0)
+		return real;
+	replace_descriptors(file, (int)real, heir);
+	if (heir)
+		dn_file_put(heir);
 	dn_sys(SYS_close, real);
 	return 0;
 }
 
-long dn_make_real(int fd)
+static long make_real(int fd, bool quietly)
 {
 	if (!dn_table_is_light(fd))
 		return 0;
 	dn_lock();
 
 	struct dn_file *file = dn_table_get(fd);
-	long result = file ? make_file_real(file) : 0;
+	long result = file ? make_file_real(file, quietly) : 0;
 
+	if (file && !result)
+		dn_explain(DN_REASON_MADE_REAL, NULL, fd);
 	if (file)
 		dn_file_put(file);
 	dn_unlock();
 	return dn_table_is_light(fd) ? result : 0;
+}
+
+long dn_make_real(int fd)
+{
+	long result = make_real(fd, false);
+
+	dn_announce(fd);
+	return result;
+}
+
+long dn_make_real_quietly(int fd)
+{
+	return make_real(fd, true);
 }
 
 void dn_make_all_real(void)
@@ -168,7 +202,7 @@ void dn_make_all_real(void)
 	/* Held throughout, so that no duplicate can appear behind us. */
 	dn_lock();
 	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++)
-		dn_make_real(fd);
+		dn_make_real_quietly(fd);
 	dn_unlock();
 }
 
@@ -195,16 +229,16 @@ void dn_make_real_for_path(const char *path)
 	if (!path || !dn_table_any_light())
 		return;
 	/* It may be relative to /proc/self/fd. */
-	dn_make_real(number_in(path));
+	dn_make_real_quietly(number_in(path));
 	for (const char *name = path, *end; *name; name = *end ? end + 1 : end) {
 		end = strchrnul(name, '/');
 		for (int fd = 0; *name == 's' && fd < (int)DN_COUNT(standard); fd++)
 			if (is_named(name, end, standard[fd]))
-				dn_make_real(fd);
+				dn_make_real_quietly(fd);
 		if (*name != 'f' || !(is_named(name, end, "fd") || is_named(name, end, "fdinfo")))
 			continue;
 		if (*end && number_in(end + 1) >= 0)
-			dn_make_real(number_in(end + 1));
+			dn_make_real_quietly(number_in(end + 1));
 		else
 			dn_make_all_real();
 	}
@@ -216,6 +250,11 @@ static _Atomic uint64_t *filter_word(uint64_t ino, uint64_t *bit)
 
 	*bit = (uint64_t)1 << hash % 64;
 	return &locked[hash / 64 % DN_COUNT(locked)];
+}
+
+bool dn_any_may_be_locked(void)
+{
+	return has_locked;
 }
 
 bool dn_may_be_locked(uint64_t ino)
@@ -240,16 +279,17 @@ void dn_make_real_for_locking(int fd)
 	struct statx found;
 	uint64_t bit;
 
-	if (dn_make_real(fd) < 0 || dn_kernel_identify(fd, "", &found) < 0)
+	if (dn_make_real_quietly(fd) < 0 || dn_kernel_identify(fd, "", &found) < 0)
 		return;
 
 	_Atomic uint64_t *word = filter_word(found.stx_ino, &bit);
 
 	/* An open looks at the filter after it has entered the table, so one of us sees the other.
 	 */
+	has_locked = true;
 	atomic_fetch_or(word, bit);
 	for (int other = 0; dn_table_any_light() && (other = dn_table_next_light(other)) >= 0;
 	     other++)
 		if (has_inode(other, found.stx_ino))
-			dn_make_real(other);
+			dn_make_real_quietly(other);
 }

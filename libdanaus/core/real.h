@@ -1,11 +1,16 @@
-/* Making light descriptors real, in place. Each of these does nothing to one that is not light. */
+/* Making light descriptors real, in place. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Returns 0 or -errno. All duplicates of fd become real with it, and share one description. */
+/* Returns 0 or -errno. All duplicates of fd become real with it, and share one description. It is
+ * then fit for any use: if it was real and quiet already, it is announced. */
 long dn_make_real(int fd);
+
+/* For uses that a quiet open allows; see ring/borrow.h. Its data may stay on the fast path. The
+ * functions below work this way. */
+long dn_make_real_quietly(int fd);
 
 /* One that cannot be made real stays light, so that the kernel refuses to use it. */
 void dn_make_all_real(void);
@@ -18,3 +23,4 @@ void dn_make_real_for_path(const char *path);
  * from then on it is opened through the kernel. */
 void dn_make_real_for_locking(int fd);
 bool dn_may_be_locked(uint64_t ino);
+bool dn_any_may_be_locked(void);

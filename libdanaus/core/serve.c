@@ -1,5 +1,7 @@
 #include "core/serve.h"
 
+#include "core/borrow.h"
+#include "core/explain.h"
 #include "core/host.h"
 
 long dn_serve_admit(const struct dn_mount *mount, unsigned how)
@@ -14,7 +16,7 @@ long dn_serve_admit(const struct dn_mount *mount, unsigned how)
 	return 0;
 }
 
-long dn_serve_settle(const struct dn_mount *mount, long result)
+static long settle(const struct dn_mount *mount, long result)
 {
 	switch (result) {
 	case DN_ELSEWHERE:
@@ -31,12 +33,27 @@ long dn_serve_settle(const struct dn_mount *mount, long result)
 	}
 }
 
-static long finish(const struct dn_target *target, long result)
+static enum dn_reason reason_for(const struct dn_target *target, long result)
 {
-	long settled = result >= 0 ? result : dn_serve_settle(&target->mount, result);
+	if (result == DN_ELSEWHERE)
+		return DN_REASON_LEFT_MOUNT;
+	if (result == -EACCES || result == -EPERM)
+		return DN_REASON_DENIED;
+	if (result != DN_HAND_OVER)
+		return DN_REASON_NO_SERVICE;
+	if (dn_host.mode != DN_MODE_FULL)
+		return DN_REASON_RESTRICTED;
+	return target->found.was_refused ? DN_REASON_KERNEL_COPY : DN_REASON_UNUSUAL;
+}
+
+long dn_serve_finish(const struct dn_target *target, long result, const char *path, int fd)
+{
+	long settled = result >= 0 ? result : settle(&target->mount, result);
 
 	if (settled != DN_HAND_OVER)
 		dn_session_count(target->found.was_asked);
+	else if (target->mount.id)
+		dn_explain(reason_for(target, result), path, fd);
 	return settled;
 }
 
@@ -45,7 +62,7 @@ long dn_serve_fd(int fd, const long *args, unsigned how, dn_action *action)
 	struct dn_file *file = dn_table_get(fd);
 	struct dn_target target;
 
-	if (!file)
+	if (!file && !(file = dn_borrowed_get(fd)))
 		return DN_HAND_OVER;
 	dn_target_init(&target, false);
 	target.file = file;
@@ -55,7 +72,10 @@ long dn_serve_fd(int fd, const long *args, unsigned how, dn_action *action)
 
 	long result = dn_serve_admit(&target.mount, how);
 
-	result = finish(&target, result ? result : action(&target, args));
+	if (!result)
+		result = action(&target, args);
+	result = dn_serve_finish(&target, file->is_borrowed ? dn_borrowed_result(result) : result,
+				 NULL, fd);
 	dn_file_put(file);
 	return result;
 }
@@ -98,7 +118,7 @@ long dn_serve_path(const struct dn_syscall *call, int dirfd, int index, unsigned
 		if (target.detour)
 			result = take_detour(call, index, target.detour);
 		else if (!again)
-			result = finish(&target, result);
+			result = dn_serve_finish(&target, result, path, -1);
 		dn_target_release(&target);
 		if (!again)
 			return result;

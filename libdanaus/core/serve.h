@@ -21,14 +21,15 @@ typedef long dn_action(struct dn_target *target, const long *args);
 long dn_serve_path(const struct dn_syscall *call, int dirfd, int index, unsigned how,
 		   dn_action *action);
 
-/* For a call on a descriptor, which is handed over unless that is light. */
+/* For a call on a descriptor, which is handed over unless that is light or borrowed. */
 long dn_serve_fd(int fd, const long *args, unsigned how, dn_action *action);
 
 /* Whether a call of this kind may be served on this mount: 0, or the call's result. */
 long dn_serve_admit(const struct dn_mount *mount, unsigned how);
 
-/* Turns a result into the call's: denials and doubts are the kernel's to confirm, if it can. */
-long dn_serve_settle(const struct dn_mount *mount, long result);
+/* Turns a result into the call's, and accounts for it: denials and doubts are the kernel's to
+ * confirm, if it can. The caller named the target by path, or else by fd. */
+long dn_serve_finish(const struct dn_target *target, long result, const char *path, int fd);
 
 /* The walk that a call's AT_ flags ask for. */
 static inline unsigned dn_serve_how(int flags, int known)
@@ -76,7 +77,7 @@ dn_server dn_expose_all, dn_expose_poll, dn_expose_select, dn_expose_mmap, dn_ex
 /* lifecycle.c: calls that change the process. */
 dn_server dn_note_clone, dn_note_exec, dn_note_wait, dn_note_identity, dn_note_context,
 	dn_note_mount, dn_note_chdir, dn_note_umask, dn_note_limit, dn_note_prctl, dn_note_seccomp,
-	dn_note_sandbox, dn_note_watch, dn_note_io_uring;
+	dn_note_sandbox, dn_note_watch, dn_note_inotify, dn_note_io_uring;
 
 /* dispatch.c */
 dn_server *dn_server_of(long number);

@@ -9,15 +9,19 @@ enum {
 	SLOT_HELD = 1 << 15,
 };
 
-static _Atomic uint32_t slots[DN_TABLE_FDS];
+struct table {
+	_Atomic int count;
+	_Atomic int end; /* no slot from here on was ever used */
+	_Atomic uint32_t slots[DN_TABLE_FDS];
+};
+
+static struct table light, borrowed;
 static struct dn_file files[DN_TABLE_FILES];
 static _Atomic uint64_t taken[DN_TABLE_FILES / 64];
-static _Atomic int slots_end; /* no slot from here on was ever used */
-static _Atomic int light_count;
 
-static uint32_t load_slot(int fd)
+static uint32_t load_slot(struct table *table, int fd)
 {
-	return (unsigned)fd < DN_TABLE_FDS ? atomic_load(&slots[fd]) : 0;
+	return (unsigned)fd < DN_TABLE_FDS ? atomic_load(&table->slots[fd]) : 0;
 }
 
 static struct dn_file *file_of(uint32_t slot)
@@ -40,6 +44,7 @@ static struct dn_file *blank(struct dn_file *file)
 	file->generation++;
 	file->node = 0;
 	file->handle = 0;
+	file->is_borrowed = false;
 	/* Relaxed: no other thread uses the file yet. */
 	atomic_store_explicit(&file->position, &file->own_position, memory_order_relaxed);
 	atomic_store_explicit(&file->own_position, 0, memory_order_relaxed);
@@ -82,14 +87,14 @@ static bool try_reference(struct dn_file *file)
 	return false;
 }
 
-struct dn_file *dn_table_get(int fd)
+static struct dn_file *get(struct table *table, int fd)
 {
-	for (uint32_t slot; (slot = load_slot(fd));) {
+	for (uint32_t slot; (slot = load_slot(table, fd));) {
 		struct dn_file *file = file_of(slot);
 
 		if (!try_reference(file))
 			continue;
-		if ((load_slot(fd) | SLOT_HELD) == (slot | SLOT_HELD))
+		if ((load_slot(table, fd) | SLOT_HELD) == (slot | SLOT_HELD))
 			return file;
 		dn_file_put(file);
 	}
@@ -98,7 +103,7 @@ struct dn_file *dn_table_get(int fd)
 
 dn_node_id dn_table_peek_readable(int fd)
 {
-	uint32_t slot = load_slot(fd);
+	uint32_t slot = load_slot(&light, fd);
 	const struct dn_file *file = file_of(slot);
 
 	if (!file || file->type != S_IFREG || (file->flags & O_ACCMODE) == O_WRONLY)
@@ -109,56 +114,46 @@ dn_node_id dn_table_peek_readable(int fd)
 	/* The file is reused only after the slot has changed; without the fence we could read its
 	 * next node, and yet find the slot as it was. */
 	atomic_thread_fence(memory_order_acquire);
-	return load_slot(fd) == slot ? node : 0;
+	return load_slot(&light, fd) == slot ? node : 0;
 }
 
-bool dn_table_is_light(int fd)
+static int next(struct table *table, int fd)
 {
-	return load_slot(fd);
-}
-
-bool dn_table_any_light(void)
-{
-	return atomic_load(&light_count) > 0;
-}
-
-int dn_table_next_light(int fd)
-{
-	for (int end = atomic_load(&slots_end); fd < end; fd++)
-		if (load_slot(fd))
+	for (int end = atomic_load(&table->end); fd < end; fd++)
+		if (load_slot(table, fd))
 			return fd;
 	return -1;
 }
 
-void dn_table_set(int fd, struct dn_file *file)
+static void set(struct table *table, int fd, struct dn_file *file)
 {
 	if (file) {
-		int end = atomic_load(&slots_end);
+		int end = atomic_load(&table->end);
 
-		while (end <= fd && !atomic_compare_exchange_weak(&slots_end, &end, fd + 1))
+		while (end <= fd && !atomic_compare_exchange_weak(&table->end, &end, fd + 1))
 			;
 		atomic_fetch_add(&file->references, 1);
-		atomic_fetch_add(&light_count, 1);
+		atomic_fetch_add(&table->count, 1);
 	}
 
-	struct dn_file *before = file_of(atomic_exchange(&slots[fd], slot_of(file)));
+	struct dn_file *before = file_of(atomic_exchange(&table->slots[fd], slot_of(file)));
 
 	if (before) {
-		atomic_fetch_sub(&light_count, 1);
+		atomic_fetch_sub(&table->count, 1);
 		dn_file_put(before);
 	}
 }
 
 bool dn_table_take(int fd, struct dn_file **file)
 {
-	uint32_t slot = load_slot(fd);
+	uint32_t slot = load_slot(&light, fd);
 
 	do
 		if (slot & SLOT_HELD)
 			return false;
-	while (slot && !atomic_compare_exchange_weak(&slots[fd], &slot, 0));
+	while (slot && !atomic_compare_exchange_weak(&light.slots[fd], &slot, 0));
 	if (slot)
-		atomic_fetch_sub(&light_count, 1);
+		atomic_fetch_sub(&light.count, 1);
 	*file = file_of(slot);
 	return true;
 }
@@ -167,19 +162,80 @@ bool dn_table_hold(int fd, const struct dn_file *file)
 {
 	uint32_t slot = slot_of(file);
 
-	return atomic_compare_exchange_strong(&slots[fd], &slot, slot | SLOT_HELD);
+	return atomic_compare_exchange_strong(&light.slots[fd], &slot, slot | SLOT_HELD);
 }
 
-/* Leaves the file marked as taken only if it is kept, and with a reference for each descriptor. */
-static bool inherit_file(struct dn_file *file, bool (*keep)(struct dn_file *file))
+struct dn_file *dn_table_get(int fd)
 {
-	uint32_t index = dn_file_index(file);
+	return get(&light, fd);
+}
 
-	if (!file->references && !keep(file))
-		return false;
-	file->references++;
-	taken[index / 64] |= (uint64_t)1 << index % 64;
-	return true;
+bool dn_table_is_light(int fd)
+{
+	return load_slot(&light, fd);
+}
+
+bool dn_table_any_light(void)
+{
+	return atomic_load(&light.count) > 0;
+}
+
+int dn_table_next_light(int fd)
+{
+	return next(&light, fd);
+}
+
+void dn_table_set(int fd, struct dn_file *file)
+{
+	set(&light, fd, file);
+}
+
+struct dn_file *dn_table_get_borrowed(int fd)
+{
+	return get(&borrowed, fd);
+}
+
+bool dn_table_is_borrowed(int fd)
+{
+	return load_slot(&borrowed, fd);
+}
+
+bool dn_table_is_borrowed_as(int fd, const struct dn_file *file)
+{
+	return load_slot(&borrowed, fd) == slot_of(file);
+}
+
+bool dn_table_any_borrowed(void)
+{
+	return atomic_load(&borrowed.count) > 0;
+}
+
+int dn_table_next_borrowed(int fd)
+{
+	return next(&borrowed, fd);
+}
+
+void dn_table_set_borrowed(int fd, struct dn_file *file)
+{
+	set(&borrowed, fd, file);
+}
+
+/* Marks the files that are kept as taken, with a reference for each descriptor. */
+static void inherit(struct table *table, bool (*keep)(struct dn_file *file))
+{
+	table->count = 0;
+	for (int fd = 0; (fd = next(table, fd)) >= 0; fd++) {
+		struct dn_file *file = file_of(table->slots[fd]);
+
+		if (!file || (!file->references && !file->is_borrowed && !keep(file))) {
+			table->slots[fd] = 0;
+			continue;
+		}
+		file->references++;
+		taken[dn_file_index(file) / 64] |= (uint64_t)1 << dn_file_index(file) % 64;
+		table->slots[fd] = slot_of(file);
+		table->count++;
+	}
 }
 
 void dn_table_inherit(bool (*keep)(struct dn_file *file))
@@ -191,12 +247,6 @@ void dn_table_inherit(bool (*keep)(struct dn_file *file))
 			files[word * 64 + __builtin_ctzll(bits)].references = 0;
 		taken[word] = 0;
 	}
-	light_count = 0;
-	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++) {
-		struct dn_file *file = file_of(slots[fd]);
-		bool kept = file && inherit_file(file, keep);
-
-		slots[fd] = kept ? slot_of(file) : 0;
-		light_count += kept;
-	}
+	inherit(&light, keep);
+	inherit(&borrowed, keep);
 }

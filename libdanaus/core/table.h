@@ -29,6 +29,13 @@ struct dn_file {
 	struct dn_mount mount;
 	_Atomic uint64_t *_Atomic position; /* own_position, unless processes share it */
 
+	/* For a real descriptor's file: see borrow.h. It has no position, and flags may be stale.
+	 */
+	bool is_borrowed;
+	_Atomic bool is_quiet;
+	_Atomic int writes_to_skip;
+	_Atomic int claimants; /* calls in flight that use the descriptor's number */
+
 	alignas(DN_CACHE_LINE) _Atomic uint32_t references;
 	_Atomic uint64_t own_position;
 	uint16_t generation;
@@ -69,6 +76,14 @@ bool dn_table_take(int fd, struct dn_file **file);
  * of the lock may do this, so that whoever finds it held has something to wait on. */
 bool dn_table_hold(int fd, const struct dn_file *file);
 
+/* A second table, of the real descriptors that are borrowed. */
+struct dn_file *dn_table_get_borrowed(int fd);
+bool dn_table_is_borrowed(int fd);
+bool dn_table_is_borrowed_as(int fd, const struct dn_file *file);
+bool dn_table_any_borrowed(void);
+int dn_table_next_borrowed(int fd);
+void dn_table_set_borrowed(int fd, struct dn_file *file);
+
 /* In a forked child, where no other thread is left to drop its references: forgets, without
- * releasing them, all files but those for which keep() is true. It asks once about those. */
+ * releasing them, all light files but those for which keep() is true. It asks once about those. */
 void dn_table_inherit(bool (*keep)(struct dn_file *file));

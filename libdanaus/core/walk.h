@@ -62,7 +62,7 @@ static inline void dn_target_init(struct dn_target *target, bool fresh)
 	target->mount = (struct dn_mount){0};
 	target->found.node = target->found.info.id = 0;
 	target->found.is_fresh = fresh;
-	target->found.was_asked = false;
+	target->found.was_asked = target->found.was_refused = false;
 	target->file = NULL;
 	target->detour = NULL;
 	target->scratch = NULL;

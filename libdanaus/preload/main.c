@@ -1,5 +1,6 @@
 /* The preload library: it joins the hook to the front driver. */
 #include "core/dispatch.h"
+#include "core/explain.h"
 #include "core/host.h"
 #include "core/kernel.h"
 #include "core/private.h"
@@ -65,6 +66,7 @@ static bool install(void)
 /* It is the only thread, or else the hook refuses; so it goes without the lock. */
 static __attribute__((constructor)) void start(void)
 {
+	dn_explain_to(dn_hook_getenv(DN_LOG_VARIABLE));
 	if (!dn_host_start((char *)dn_hook_getenv(DN_SOCKET_VARIABLE), false) || install())
 		return;
 	dn_host.mode = DN_MODE_OFF;

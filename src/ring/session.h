@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/util.h"
+#include "ring/reasons.h"
 #include "ring/request.h"
 
 enum {
@@ -31,6 +32,7 @@ struct dn_session_page {
 	 * DN_OP_UNPIN: the service is keeping an unlinked file for a pin of this session. */
 	alignas(DN_CACHE_LINE) _Atomic uint32_t pin_limit;
 	_Atomic uint32_t unpin_wanted;
+	_Atomic uint32_t hand_overs[DN_REASON_COUNT];
 	alignas(DN_CACHE_LINE) _Atomic dn_node_id pins[DN_PINS_MAX];
 };
 

@@ -233,3 +233,68 @@ def test_a_programs_own_malloc_may_use_files(site: Site, union: Union) -> None:
     subprocess.run(build, input=source, text=True, check=True)
 
     union.pool.run(site.dir / "allocator", cwd=union.point)
+
+
+def test_locked_forked_and_inherited_descriptors_stay_off_fuse(union: Union) -> None:
+    script = """if 1:
+        import fcntl, os
+        first = os.open("locked", os.O_RDWR | os.O_CREAT)
+        fcntl.lockf(first, fcntl.LOCK_EX)
+        second = os.open("locked", os.O_RDWR)
+        log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        child = os.fork()
+        for i in range(500):
+            assert os.write(first, b"x") == os.pwrite(second, b"x", 0) == os.write(log, b"y") == 1
+            assert os.pread(second, 1, 0) == b"x" and os.fstat(log).st_size > i
+            assert os.pread(0, 5, 0) == b"hello" and os.lseek(second, 0, os.SEEK_END) > 0
+        assert not child or os.wait()[1] == 0
+    """
+    before = union.pool.calls()
+
+    union.pool.run("sh", "-c", 'exec "$@" <etc/motd', "-", PYTHON, "-c", script, cwd=union.point)
+
+    calls = union.pool.calls(before)
+    assert calls["cache"] + calls["ring"] > 6000 and calls["fuse"] < 100
+    assert (union.point / "locked").read_text() == "x" * 1000
+    assert (union.point / "log").read_text() == "y" * 1000
+
+
+def test_a_watcher_hears_of_another_programs_changes(union: Union) -> None:
+    script = """if 1:
+        import ctypes, os, struct
+        libc = ctypes.CDLL(None)
+        watcher = libc.inotify_init()
+        libc.inotify_add_watch(watcher, b"etc", 0x2 | 0x100 | 0x200)
+        print(flush=True)
+        input()
+        events = os.read(watcher, 4096)
+        print([hex(event[1]) for event in struct.iter_unpack("iIII16s", events)])
+    """
+    program = union.pool.start(PYTHON, "-c", script, cwd=union.point)
+    program.hear()
+
+    union.sh("echo more >>etc/motd; mkfifo etc/new; rm etc/new")
+
+    program.say()
+    assert program.finish().stdout == "['0x2', '0x100', '0x200']\n"
+
+
+def test_a_process_explains_what_it_leaves_to_the_kernel(site: Site, union: Union) -> None:
+    script = """if 1:
+        import mmap, os
+        os.symlink("/dev/null", "out")
+        os.stat("out")
+        mmap.mmap(os.open("etc/motd", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+        os.open("etc", os.O_PATH)
+        os.access("etc/motd", os.X_OK)
+    """
+    log = site.dir / "log"
+
+    union.pool.run("env", f"DANAUS_LOG={log}", PYTHON, "-c", script, cwd=union.point)
+
+    assert [line.split(": ", 1)[1] for line in log.read_text().splitlines()] == [
+        "left_mount: out",
+        "made_real: descriptor 3",
+        "unusual: etc",
+        "denied: etc/motd",
+    ]

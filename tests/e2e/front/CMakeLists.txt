@@ -1,7 +1,8 @@
 # The programs that test_front.py and test_library.py run. They are applications, so they are built
 # as any would be: without sanitizers, which make system calls of their own.
 set(calls calls.c calls_files.c calls_names.c)
-set(scenarios scenarios.c scenarios_kernel.c scenarios_process.c scenarios_threads.c)
+set(scenarios scenarios.c scenarios_kernel.c scenarios_process.c scenarios_sharing.c
+  scenarios_threads.c)
 add_compile_options(-fno-sanitize=all)
 add_link_options(-fno-sanitize=all LINKER:-z,now)
 

@@ -20,7 +20,8 @@ struct scenario {
 /* clang-format on */
 
 /* Each ends with an empty entry. */
-extern const struct scenario process_scenarios[], thread_scenarios[], kernel_scenarios[];
+extern const struct scenario process_scenarios[], thread_scenarios[], sharing_scenarios[],
+	kernel_scenarios[];
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))

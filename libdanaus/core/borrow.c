@@ -1,0 +1,221 @@
+#include "core/borrow.h"
+
+#include "core/cache.h"
+#include "core/explain.h"
+#include "core/host.h"
+#include "core/kernel.h"
+#include "core/nodes.h"
+#include "core/places.h"
+#include "ring/borrow.h"
+
+/* Whether a number has been looked at, or closed, since the program began. Whatever takes a closed
+ * number is opened in our sight, so this costs a process a few system calls in all. */
+static _Atomic bool settled[1024];
+
+static bool may_borrow(void)
+{
+	return dn_host.sees_all_calls && dn_host.mode == DN_MODE_FULL;
+}
+
+static void set_settled(int fd, bool value)
+{
+	/* Relaxed: a descriptor that is not looked at is merely left to the kernel. */
+	if ((unsigned)fd < DN_COUNT(settled))
+		atomic_store_explicit(&settled[fd], value, memory_order_relaxed);
+}
+
+static bool is_settled(int fd)
+{
+	return (unsigned)fd >= DN_COUNT(settled) || settled[fd];
+}
+
+void dn_borrowed_forget(int fd)
+{
+	set_settled(fd, true);
+	if (dn_table_is_borrowed(fd))
+		dn_table_set_borrowed(fd, NULL);
+}
+
+void dn_borrowed_reconsider(int fd)
+{
+	set_settled(fd, false);
+}
+
+/* Where the service publishes nothing, the ring would only stand in for the kernel's cache. */
+static bool is_cached(struct dn_found *found)
+{
+	const struct dn_cache_map *map = dn_node_describe(found) < 0 ? NULL : dn_cache_get();
+	struct dn_view_file file;
+
+	return map && dn_view_file(map->view, found->node, &file);
+}
+
+static long control(long fd, unsigned command, struct dn_borrowed *borrowed)
+{
+	long result;
+
+	do
+		result = dn_sys(SYS_ioctl, fd, command, borrowed);
+	while (result == -EINTR);
+	return result;
+}
+
+static struct dn_file *borrow(long fd, unsigned command, const struct dn_mount *mount)
+{
+	struct dn_borrowed borrowed = {0};
+	struct statx found;
+
+	if (dn_kernel_identify((int)fd, "", &found) < 0 || !S_ISREG(found.stx_mode) ||
+	    found.stx_mnt_id != mount->id || control(fd, command, &borrowed) < 0)
+		return NULL;
+
+	struct dn_file *file = dn_file_new();
+
+	if (!file)
+		return NULL;
+	file->is_borrowed = true;
+	file->is_quiet = command == DN_IOC_BORROW_QUIET;
+	file->writes_to_skip = file->claimants = 0;
+	file->node = borrowed.node;
+	file->handle = borrowed.handle;
+	file->ino = found.stx_ino;
+	file->type = S_IFREG;
+	file->flags = (int)dn_sys(SYS_fcntl, fd, F_GETFL);
+	file->mount = *mount;
+	return file;
+}
+
+static bool find_mount(const struct statx *found, struct dn_mount *mount)
+{
+	uint32_t generation;
+	const struct dn_place *place =
+		dn_places_find(dn_places_get(&generation), (uint32_t)found->stx_mnt_id);
+
+	if (place && !place->root) {
+		dn_places_resolve();
+		place = dn_places_find(dn_places_get(&generation), (uint32_t)found->stx_mnt_id);
+	}
+	if (place)
+		*mount = place->mount;
+	return place && place->root && dn_places_held(generation);
+}
+
+/* Such an open is loud, so the ring is of use only if it is for reading alone. */
+static __attribute__((noinline)) void look_at(int fd)
+{
+	long flags = may_borrow() ? dn_sys(SYS_fcntl, fd, F_GETFL) : -1;
+	struct dn_mount mount;
+	struct statx found;
+
+	set_settled(fd, true);
+	if (flags < 0 || flags & (O_ACCMODE | O_PATH) || dn_kernel_identify(fd, "", &found) < 0 ||
+	    !S_ISREG(found.stx_mode) || found.stx_dev_major || !find_mount(&found, &mount))
+		return;
+	dn_lock();
+
+	bool is_wanted = may_borrow() && !dn_table_is_borrowed(fd);
+	struct dn_file *file = is_wanted ? borrow(fd, DN_IOC_BORROW, &mount) : NULL;
+
+	if (file && is_cached(&(struct dn_found){.node = file->node}))
+		dn_table_set_borrowed(fd, file);
+	if (file)
+		dn_file_put(file);
+	dn_unlock();
+}
+
+/* A forked child has its parent's table, but no session yet. */
+static __attribute__((noinline)) void attach_or_give_up(void)
+{
+	uint32_t generation;
+
+	dn_places_get(&generation);
+	dn_places_resolve();
+	if (!dn_session_is_attached())
+		dn_borrowed_give_up();
+}
+
+struct dn_file *dn_borrowed_get(int fd)
+{
+	if (dn_likely(!dn_table_is_borrowed(fd))) {
+		if (dn_likely(is_settled(fd)))
+			return NULL;
+		look_at(fd);
+	} else if (dn_unlikely(!dn_session_is_attached())) {
+		attach_or_give_up();
+	}
+	return dn_table_get_borrowed(fd);
+}
+
+static long expect_open(dn_node_id node, long thread)
+{
+	struct dn_question question = {
+		.request = {.op = DN_OP_EXPECT_OPEN, .node = node, .mode = (uint32_t)thread}};
+
+	return dn_ask(&question);
+}
+
+bool dn_borrow_prepare(dn_node_id node)
+{
+	return may_borrow() && is_cached(&(struct dn_found){.node = node}) &&
+	       expect_open(node, dn_sys(SYS_gettid)) == 0;
+}
+
+static void speak_up(long fd)
+{
+	struct stat status;
+
+	control(fd, DN_IOC_ANNOUNCE, NULL);
+	dn_sys(SYS_fstat, fd, &status);
+}
+
+struct dn_file *dn_borrow_quietly(long fd, dn_node_id node, const struct dn_mount *mount)
+{
+	struct dn_file *file = fd < 0 ? NULL : borrow(fd, DN_IOC_BORROW_QUIET, mount);
+	struct statx found;
+
+	if (file && file->node == node && fd < DN_TABLE_FDS && may_borrow())
+		return file;
+	if (file)
+		dn_file_put(file);
+	/* Or the notice would be left for some other open. */
+	expect_open(node, 0);
+	if (fd >= 0 && dn_kernel_identify((int)fd, "", &found) == 0 && S_ISREG(found.stx_mode) &&
+	    found.stx_mnt_id == mount->id)
+		speak_up(fd);
+	return NULL;
+}
+
+void dn_announce(int fd)
+{
+	struct dn_file *file = dn_table_get_borrowed(fd);
+	struct statx found;
+
+	if (!file)
+		return;
+	/* In a vfork child, the number may be another file's by now. */
+	if (file->is_quiet && dn_kernel_identify(fd, "", &found) == 0 &&
+	    found.stx_ino == file->ino && found.stx_mnt_id == file->mount.id) {
+		speak_up(fd);
+		if (!dn_host_is_vfork_child())
+			file->is_quiet = false;
+		dn_explain(DN_REASON_ANNOUNCED, NULL, fd);
+	}
+	dn_file_put(file);
+}
+
+void dn_announce_all(bool only_inheritable)
+{
+	for (int fd = 0; (fd = dn_table_next_borrowed(fd)) >= 0; fd++)
+		if (!only_inheritable || dn_sys(SYS_fcntl, fd, F_GETFD) == 0)
+			dn_announce(fd);
+}
+
+void dn_borrowed_give_up(void)
+{
+	dn_lock();
+	for (int fd = 0; (fd = dn_table_next_borrowed(fd)) >= 0; fd++) {
+		dn_announce(fd);
+		dn_table_set_borrowed(fd, NULL);
+	}
+	dn_unlock();
+}

@@ -1,0 +1,140 @@
+/* Reading and writing through a real descriptor's borrowed handle.
+ *
+ * The position and the flags are the kernel's, and other processes may share them. One lseek claims
+ * a range, as atomically as the kernel's own read or write would.
+ */
+#include <unistd.h>
+
+#include "core/borrow.h"
+#include "core/host.h"
+#include "core/kernel.h"
+#include "core/nodes.h"
+#include "core/transfer.h"
+
+enum {
+	/* A file that the kernel has taken is seldom given back while it is open. */
+	WRITES_TO_SKIP = 64,
+};
+
+/* Returns where the range begins, or -errno. */
+static long claim(int fd, size_t size)
+{
+	long end = dn_sys(SYS_lseek, fd, size, SEEK_CUR);
+
+	return end < 0 ? end : end - (long)size;
+}
+
+static void give_back(int fd, size_t size)
+{
+	if (size)
+		dn_sys(SYS_lseek, fd, -(long)size, SEEK_CUR);
+}
+
+static long read_borrowed(int fd, const struct dn_file *file, struct dn_transfer *transfer)
+{
+	struct dn_found found = {.node = file->node};
+
+	if (dn_node_describe(&found) < 0 || found.info.flags & DN_NODE_KERNEL_DATA)
+		return DN_HAND_OVER;
+	if (transfer->offset != DN_AT_POSITION)
+		return dn_transfer_read(file, transfer, transfer->offset);
+
+	/* It claims no more than there is, or a sharer could find the position past the end. */
+	uint64_t size = found.info.attr.size;
+	long position = claim(fd, 0);
+
+	transfer->size = dn_min(transfer->size, size - dn_min(position, size));
+	if (position < 0 || (transfer->size && (position = claim(fd, transfer->size)) < 0))
+		return DN_HAND_OVER;
+
+	long got = dn_transfer_read(file, transfer, position);
+
+	give_back(fd, transfer->size - (got > 0 ? got : 0));
+	return got;
+}
+
+static long write_range(int fd, struct dn_file *file, const struct dn_transfer *transfer,
+			struct dn_progress *progress)
+{
+	bool claims = transfer->offset == DN_AT_POSITION;
+	long offset = claims ? claim(fd, transfer->size) : transfer->offset;
+
+	if (offset < 0)
+		return DN_HAND_OVER;
+	progress->offset = offset;
+
+	long result = dn_borrowed_result(dn_transfer_write(file, transfer, progress));
+
+	if (result == DN_HAND_OVER) {
+		file->writes_to_skip = WRITES_TO_SKIP;
+		if (!claims && !progress->done)
+			return result;
+		result = dn_transfer_finish(fd, transfer, progress);
+	}
+	if (claims)
+		give_back(fd, transfer->size - progress->done);
+	return progress->done ? (long)progress->done : result;
+}
+
+static long append(int fd, const struct dn_file *file, const struct dn_transfer *transfer,
+		   struct dn_progress *progress)
+{
+	if (transfer->size > DN_PAYLOAD_BYTES)
+		return DN_HAND_OVER;
+
+	long result = dn_transfer_write(file, transfer, progress);
+
+	if (result > 0 && transfer->offset == DN_AT_POSITION)
+		dn_sys(SYS_lseek, fd, progress->end, SEEK_SET);
+	return result;
+}
+
+static bool is_worth_trying(struct dn_file *file)
+{
+	if (file->writes_to_skip <= 0)
+		return dn_host.file_size_limit == UINT64_MAX;
+	file->writes_to_skip--;
+	return false;
+}
+
+static long write_borrowed(int fd, struct dn_file *file, struct dn_transfer *transfer)
+{
+	int flags = (int)dn_sys(SYS_fcntl, fd, F_GETFL);
+	struct dn_progress progress = dn_transfer_begin(transfer, flags);
+	bool appends = progress.flags & O_APPEND;
+	bool is_plain = flags >= 0 && !dn_transfer_measure(transfer);
+	long result = DN_HAND_OVER;
+
+	if (is_plain && !transfer->size)
+		return 0;
+	if (is_plain && is_worth_trying(file))
+		result = dn_borrowed_result(appends ? append(fd, file, transfer, &progress)
+						    : write_range(fd, file, transfer, &progress));
+	/* The kernel appends at what it believes to be the size. */
+	if (result == DN_HAND_OVER && appends)
+		dn_announce(fd);
+	return result;
+}
+
+long dn_transfer_borrowed(int fd, struct dn_transfer *transfer, bool writes)
+{
+	struct dn_file *file = dn_borrowed_get(fd);
+	long result = DN_HAND_OVER;
+
+	if (dn_likely(!file))
+		return result;
+
+	int access = file->flags & O_ACCMODE;
+
+	/* Either dup2 sees this count and waits, or we see that it has taken the descriptor. */
+	file->claimants++;
+	if (!dn_table_is_borrowed_as(fd, file))
+		result = DN_HAND_OVER;
+	else if (writes && access != O_RDONLY && file->is_quiet)
+		result = write_borrowed(fd, file, transfer);
+	else if (!writes && access != O_WRONLY && !dn_transfer_measure(transfer))
+		result = dn_borrowed_result(read_borrowed(fd, file, transfer));
+	file->claimants--;
+	dn_file_put(file);
+	return result;
+}

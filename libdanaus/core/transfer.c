@@ -1,0 +1,170 @@
+#include "core/transfer.h"
+
+#include <string.h>
+
+#include "core/cache.h"
+#include "core/explain.h"
+#include "core/kernel.h"
+#include "core/real.h"
+#include "core/session.h"
+
+enum {
+	SERVED_RWF = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND,
+};
+
+long dn_transfer_measure(struct dn_transfer *transfer)
+{
+	if (transfer->count > IOV_MAX)
+		return -EINVAL;
+	if (transfer->count && !transfer->parts)
+		return -EFAULT;
+	if (transfer->flags & ~SERVED_RWF)
+		return DN_HAND_OVER;
+	for (size_t i = 0; i < transfer->count; i++) {
+		const struct iovec *part = &transfer->parts[i];
+
+		if (part->iov_len > SSIZE_MAX || (part->iov_len && !part->iov_base))
+			return DN_HAND_OVER;
+		transfer->size = dn_min(transfer->size + part->iov_len, DN_TRANSFER_MAX);
+	}
+	return transfer->offset > INT64_MAX - (int64_t)transfer->size ? -EINVAL : 0;
+}
+
+/* The bytes from number at onwards that lie together in one part, but no more than limit. */
+static struct iovec piece_at(const struct dn_transfer *transfer, size_t at, size_t limit)
+{
+	const struct iovec *part = transfer->parts;
+
+	for (; at >= part->iov_len; part++)
+		at -= part->iov_len;
+	return (struct iovec){(char *)part->iov_base + at, dn_min(part->iov_len - at, limit)};
+}
+
+static void copy_parts(const struct dn_transfer *transfer, size_t at, char *flat, size_t size,
+		       bool outward)
+{
+	for (const struct iovec *part = transfer->parts; size; part++) {
+		if (at >= part->iov_len) {
+			at -= part->iov_len;
+			continue;
+		}
+
+		size_t length = dn_min(part->iov_len - at, size);
+		char *place = (char *)part->iov_base + at;
+
+		memcpy(outward ? flat : place, outward ? place : flat, length);
+		flat += length;
+		size -= length;
+		at = 0;
+	}
+}
+
+static void account(long result)
+{
+	if (result == DN_HAND_OVER)
+		dn_explain(DN_REASON_KERNEL_COPY, NULL, -1);
+	else
+		dn_session_count(true);
+}
+
+/* Reads on from byte number done, and returns the new total. */
+static __attribute__((noinline)) long read_by_ring(const struct dn_file *file,
+						   const struct dn_transfer *transfer,
+						   uint64_t offset, size_t done)
+{
+	struct dn_ring_call call;
+	long result = dn_call_begin(&call);
+	size_t size;
+
+	if (result < 0)
+		return result;
+	do {
+		size = dn_min(transfer->size - done, DN_PAYLOAD_BYTES);
+		call.request = dn_request_for(file, DN_OP_READ, offset + done);
+		call.request.size = size;
+		result = dn_call_send(&call);
+		if (result < 0 || (size_t)result > size)
+			break;
+		copy_parts(transfer, done, call.payload, result, false);
+		done += result;
+	} while ((size_t)result == size && done < transfer->size);
+	dn_call_end(&call);
+	account(result);
+	/* What has been read can simply be read again. */
+	return result == DN_HAND_OVER || (result < 0 && !done) ? result : (long)done;
+}
+
+long dn_transfer_read(const struct dn_file *file, const struct dn_transfer *transfer,
+		      uint64_t offset)
+{
+	size_t done = 0;
+
+	for (size_t i = 0; done < transfer->size; i++) {
+		size_t size = dn_min(transfer->parts[i].iov_len, transfer->size - done);
+		bool complete;
+		size_t got = dn_cache_read(file->node, offset + done, transfer->parts[i].iov_base,
+					   size, &complete);
+
+		done += got;
+		if (!complete)
+			return read_by_ring(file, transfer, offset, done);
+		if (got < size)
+			break;
+	}
+	dn_session_count(false);
+	return (long)done;
+}
+
+struct dn_progress dn_transfer_begin(const struct dn_transfer *transfer, int flags)
+{
+	bool is_synchronous = flags & O_DSYNC || transfer->flags & (RWF_DSYNC | RWF_SYNC);
+	bool appends = flags & O_APPEND || transfer->flags & RWF_APPEND;
+
+	return (struct dn_progress){
+		.offset = transfer->offset == DN_AT_POSITION || appends ? 0 : transfer->offset,
+		.flags = (is_synchronous ? O_DSYNC : 0) | (appends ? O_APPEND : 0),
+	};
+}
+
+long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *transfer,
+		       struct dn_progress *progress)
+{
+	struct dn_ring_call call;
+	long result = dn_call_begin(&call);
+	size_t size;
+
+	if (result < 0)
+		return result;
+	do {
+		size = dn_min(transfer->size - progress->done, DN_PAYLOAD_BYTES);
+		call.request = dn_request_for(file, DN_OP_WRITE, progress->offset + progress->done);
+		call.request.flags = progress->flags;
+		call.request.payload_size = (uint32_t)size;
+		copy_parts(transfer, progress->done, call.payload, size, true);
+		result = dn_call_send(&call);
+		if (result < 0)
+			break;
+		progress->done += result;
+		progress->end = call.reply.offset + result;
+	} while ((size_t)result == size && progress->done < transfer->size);
+	dn_call_end(&call);
+	account(result);
+	return result;
+}
+
+long dn_transfer_finish(int fd, const struct dn_transfer *transfer, struct dn_progress *progress)
+{
+	long result = dn_make_real_quietly(fd);
+
+	while (result >= 0 && progress->done < transfer->size) {
+		struct iovec piece =
+			piece_at(transfer, progress->done, transfer->size - progress->done);
+
+		result = dn_sys(SYS_pwritev2, fd, &piece, 1, progress->offset + progress->done, 0,
+				transfer->flags);
+		if (result <= 0)
+			break;
+		progress->done += result;
+	}
+	return result;
+}
