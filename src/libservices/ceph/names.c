@@ -181,6 +181,19 @@ static int entry_find(struct cfs_layer *cfs, struct dn_node *dir, const char *na
 	return status;
 }
 
+/* Returns the inode number of a file with several names, or 0. */
+static uint64_t entry_if_linked(struct cfs_layer *cfs, struct dn_node *dir, const char *name)
+{
+	struct ceph_statx info;
+	Inode *inode;
+
+	if (ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info,
+			   CEPH_STATX_INO | CEPH_STATX_NLINK, 0, cfs->self))
+		return 0;
+	ceph_ll_put(cfs->mount, inode);
+	return !S_ISDIR(info.stx_mode) && info.stx_nlink > 1 ? info.stx_ino : 0;
+}
+
 static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const char *from,
 			 struct dn_node *to_dir, const char *to, bool replace)
 {
@@ -190,6 +203,12 @@ static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const 
 		return entry_find(cfs, from_dir, from) ?: -EEXIST;
 	if (status != -ENOENT)
 		return status;
+
+	/* Between two names of one file a rename does nothing, but libcephfs forgets the second. */
+	uint64_t linked = replace ? entry_if_linked(cfs, from_dir, from) : 0;
+
+	if (linked && linked == entry_if_linked(cfs, to_dir, to))
+		return 0;
 	return ceph_ll_rename(cfs->mount, inode_of(from_dir), from, inode_of(to_dir), to,
 			      cfs->self);
 }
