@@ -163,8 +163,8 @@ static void on_init(void *data, struct fuse_conn_info *connection)
 
 	/* The kernel clears set-id bits and truncates by requests of their own. */
 	connection->want =
-		FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS |
-		FUSE_CAP_IOCTL_DIR | FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK |
+		FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_IOCTL_DIR | FUSE_CAP_POSIX_ACL |
+		FUSE_CAP_DONT_MASK |
 		(mount->described.stable ? FUSE_CAP_CACHE_SYMLINKS : FUSE_CAP_AUTO_INVAL_DATA);
 	connection->want &= connection->capable;
 	connection->max_write = DN_PAYLOAD_BYTES;
@@ -343,14 +343,13 @@ static void on_create(fuse_req_t request, fuse_ino_t dir, const char *name, mode
 					     fuse_req_ctx(request)->umask, &opened);
 
 	if (status) {
-		/* It appeared since the kernel looked. ESTALE makes the kernel look again, and
-		 * check the caller's right to the file that is there. */
-		reply_status(request,
-			     status == -EEXIST && !(file->flags & O_EXCL) ? -ESTALE : status);
+		reply_status(request, status);
 		return;
 	}
 
-	struct fuse_entry_param entry = entry_of(&opened.info, ticket ? 0 : keep_s(), keep_s());
+	/* The kernel may have a ticket's inode already; see on_setattr(). */
+	double keep = ticket ? 0 : keep_s();
+	struct fuse_entry_param entry = entry_of(&opened.info, keep, keep);
 
 	describe(file, &opened);
 	if (fuse_reply_create(request, &entry, file)) {

@@ -15,6 +15,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 #include "common/cleanup.h"
 #include "common/log.h"
@@ -31,14 +32,18 @@ enum {
 	NOTIFY_RESEND = 7, /* Linux 6.9; no libfuse has it */
 };
 
+/* Linux 6.6; bit 36 of INIT's flags. */
+#define DIRECT_IO_ALLOW_MMAP (1U << 4)
+
 struct dn_fuse {
 	struct dn_fuse_mount mount;
 	struct dn_kernel kernel;
 	struct dn_keeper *keeper;
 	struct fuse_session *session;
-	int device; /* the session's; it does not block */
-	int events; /* epoll, of the device and stop */
-	int stop;   /* eventfd */
+	int device;			  /* the session's; it does not block */
+	int events;			  /* epoll, of the device and stop */
+	int stop;			  /* eventfd */
+	const struct fuse_init_in *offer; /* while INIT is being answered */
 	_Atomic bool stopping;
 	_Atomic unsigned idle; /* threads that are not serving a request */
 
@@ -157,12 +162,36 @@ static void *work(void *argument)
 	return NULL;
 }
 
+/* Adds to libfuse's answer to INIT what it does not know how to ask for: lookups in parallel, and
+ * the right to map a file that is open for uncached appends. */
+static void answer_widen(const struct fuse_init_in *offer, struct fuse_init_out *answer)
+{
+	answer->flags |= offer->flags & (FUSE_PARALLEL_DIROPS | FUSE_INIT_EXT);
+	if (offer->flags & FUSE_INIT_EXT)
+		answer->flags2 = offer->flags2 & DIRECT_IO_ALLOW_MMAP;
+}
+
+static ssize_t device_write(int device, struct iovec *parts, int count, void *mount)
+{
+	const struct dn_fuse *fuse = DN_CONTAINER(mount, struct dn_fuse, mount);
+
+	if (fuse->offer && count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out))
+		answer_widen(fuse->offer, parts[1].iov_base);
+	return writev(device, parts, count);
+}
+
+static ssize_t device_read(int device, void *buffer, size_t size, void *mount)
+{
+	(void)mount;
+	return read(device, buffer, size);
+}
+
 static int session_open(struct dn_fuse *fuse, int device)
 {
 	struct fuse_args args = FUSE_ARGS_INIT(1, (char *[]){"danaus"});
 	dn_autoclose int copy = fcntl(device, F_DUPFD_CLOEXEC, 0);
 	struct epoll_event readable = {.events = EPOLLIN};
-	char path[32];
+	const struct fuse_custom_io io = {.writev = device_write, .read = device_read};
 
 	fuse->events = epoll_create1(EPOLL_CLOEXEC);
 	fuse->stop = eventfd(0, EFD_CLOEXEC);
@@ -175,8 +204,7 @@ static int session_open(struct dn_fuse *fuse, int device)
 	fuse->session = fuse_session_new(&args, &dn_fuse_operations, sizeof(dn_fuse_operations),
 					 &fuse->mount);
 	fuse_opt_free_args(&args);
-	snprintf(path, sizeof(path), "/dev/fd/%d", copy);
-	if (!fuse->session || fuse_session_mount(fuse->session, path))
+	if (!fuse->session || fuse_session_custom_io(fuse->session, &io, copy))
 		return -EIO;
 	fuse->device = dn_take_fd(&copy);
 	return 0;
@@ -210,9 +238,11 @@ static int handshake(struct dn_fuse *fuse, bool resume)
 	/* The kernel turns down our second answer, which libfuse does not mind. */
 	ssize_t size = kept >= 0 ? pread(kept, init, INIT_BYTES, 0) : init_receive(fuse, init);
 
+	fuse->offer = (const void *)(init + sizeof(struct fuse_in_header));
 	if (size > 0)
 		dn_fuse_serve(&fuse->mount, fuse->session,
 			      &(struct fuse_buf){.size = size, .mem = init});
+	fuse->offer = NULL;
 	free(init);
 	if (size <= 0)
 		return size ? (int)size : -EPROTO;

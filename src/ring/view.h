@@ -37,7 +37,7 @@ struct dn_view_name {
 
 struct dn_view_file {
 	struct dn_node_info info; /* info.id is 0 once withdrawn */
-	uint64_t key, base_key;	  /* as in struct dn_source; 0 unless the identity may read it */
+	uint64_t key, base_key;	  /* as in struct dn_source; a key gives no right to the bytes */
 	uint64_t spans_epoch;
 	uint64_t blob_at; /* a listing or a link's target, if blob_size is not 0 */
 	uint32_t blob_size;

@@ -21,7 +21,7 @@
 #include "service/back/peer.h"
 
 enum {
-	PLANS_AT_ONCE = 8,
+	PLANS_AT_ONCE = 256,
 	ACCEPT_RETRY_US = 10000,
 };
 
@@ -224,10 +224,10 @@ static void *plan_make(void *argument)
 static int answer_plan(struct dn_back *back, const struct client *client, const uint8_t *key,
 		       int *image)
 {
-	/* With every thread busy the plan is made here, so a burst of starts is slowed, not
-	 * refused. */
-	if (*image < 0 || back->plans_in_progress == PLANS_AT_ONCE)
-		return plan_send(back->planner, client->fd, key, *image);
+	if (*image < 0)
+		return plan_send(back->planner, client->fd, key, -1);
+	if (back->plans_in_progress == PLANS_AT_ONCE)
+		return refuse(client->fd, -EAGAIN);
 
 	dn_autoclose int socket = fcntl(client->fd, F_DUPFD_CLOEXEC, 0);
 	struct plan_job *job = socket < 0 ? NULL : malloc(sizeof(*job));

@@ -89,10 +89,8 @@ static int slot_choose(struct dn_members *members)
 		if (!members->slots[slot].sessions)
 			idle = slot;
 	}
-	if (idle >= 0) {
+	if (idle >= 0)
 		member_retire(members, idle);
-		dn_sessions_sweep(members->config->files);
-	}
 	return idle;
 }
 

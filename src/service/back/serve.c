@@ -228,7 +228,7 @@ void dn_member_serve(void *context, const struct dn_ring_job *job)
 	struct serving s = {.call = {.files = member->config->files,
 				     .request = job->id,
 				     .identity = member->identity,
-				     .session = job->session},
+				     .session = job->session, .asked = job->request},
 			    .request = &job->request,
 			    .payload = job->payload};
 	int name_count = names_in(job->request.op);

@@ -20,6 +20,7 @@ struct dn_call {
 	 * checked them itself. */
 	struct dn_identity *identity;
 	uint32_t session;
+	struct dn_request asked; /* so that another request cannot pose as a repeat of this one */
 
 	/* From the kernel only. */
 	uint32_t mount;

@@ -66,8 +66,12 @@ void dn_identity_close(struct dn_files *files, uint32_t slot)
 			files->kept->nodes[i].readers &= others;
 		}
 	}
-	for (uint32_t i = 1; i < files->kept->handle_limit; i++)
+	for (uint32_t i = 1; i < files->kept->handle_limit; i++) {
+		uint32_t owner = slot;
+
 		files->kept->handles[i].borrowers &= others;
+		atomic_compare_exchange_strong(&files->kept->handles[i].owner, &owner, DN_OWNER_GONE);
+	}
 	dn_intents_discard(files, slot);
 	identity->kept->used = false;
 }

@@ -41,7 +41,7 @@ int dn_identity_open(struct dn_files *files, uint32_t slot,
 /* Stops using the ring, so that it can be destroyed. */
 void dn_identity_detach(struct dn_identity *identity);
 
-/* It must have no call in progress. Sweep the sessions before its slot is opened again. */
+/* It must have no call in progress. */
 void dn_identity_close(struct dn_files *files, uint32_t slot);
 
 int dn_identity_view_fd(const struct dn_identity *identity);

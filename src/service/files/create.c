@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "service/files/access.h"
+#include "service/files/attrs.h"
 #include "service/files/handles.h"
 #include "service/files/intents.h"
 #include "service/files/names.h"
@@ -93,7 +94,7 @@ static int make(struct dn_call *call, struct dn_place *place, const struct dn_ne
 	if (intent && (place->node = dn_node_find(call->files, intent->node)))
 		return dn_node_bind(place->node);
 	if (intent)
-		return dn_node_child(place->dir, place->name, &place->node, &place->attr);
+		return dn_node_child(place->dir, intent->name, &place->node, &place->attr);
 	if ((status = check_free(call, place)) || (status = check_type(call, place->dir, wanted)) ||
 	    (status = dn_place_change_begin(call, place)))
 		return status;
@@ -132,6 +133,22 @@ int dn_call_make(struct dn_call *call, dn_node_id dir_id, const char *name,
 	return dn_publish_entry(call, place.node, info);
 }
 
+/* The file appeared after the kernel looked, and it has not checked the caller's right to it. Only
+ * an owner's is plain enough to check here; for the rest, ESTALE makes it look again. */
+static int take_existing(struct dn_call *call, struct dn_vnode *node, uint32_t flags)
+{
+	uint32_t wanted = dn_open_rights(flags) | (flags & O_TRUNC ? DN_MAY_WRITE : 0);
+	struct dn_attr attr;
+	int status = dn_node_attr(node, &attr);
+
+	if (status)
+		return status;
+	if (!S_ISREG(attr.mode) || attr.uid != call->uid || (wanted & ~(attr.mode >> 6)) ||
+	    (attr.mode & (S_ISUID | S_ISGID)) || node->kept->lookups)
+		return -ESTALE;
+	return flags & O_TRUNC ? dn_attrs_truncate(call, node) : 0;
+}
+
 int dn_call_create(struct dn_call *call, dn_node_id dir_id, const char *name, uint32_t flags,
 		   uint32_t mode, uint32_t umask, struct dn_opened *opened)
 {
@@ -145,12 +162,13 @@ int dn_call_create(struct dn_call *call, dn_node_id dir_id, const char *name, ui
 	DN_EXCLUDE(dir);
 	dn_autorelease struct dn_place place = {.dir = dir, .name = name};
 
-	if ((status = make(call, &place, &file, umask)))
-		return status;
+	status = make(call, &place, &file, umask);
 
 	DN_EXCLUDE(place.node);
 
-	return dn_handle_open_entry(call, place.node, flags, opened);
+	if (status == -EEXIST && !call->identity && !(flags & O_EXCL))
+		status = place.node ? take_existing(call, place.node, flags) : -ESTALE;
+	return status ? status : dn_handle_open_entry(call, place.node, flags, opened);
 }
 
 static int add_link(struct dn_call *call, const struct dn_place *place, struct dn_vnode *node)
@@ -168,7 +186,10 @@ static int add_link(struct dn_call *call, const struct dn_place *place, struct d
 
 	struct dn_intent *intent = intent_begin(call, place);
 
-	return dn_intent_end(intent, DN_NODE_CALL(node, link, place->dir->lower, place->name));
+	/* A program that links and then unlinks usually keeps the new name. */
+	if (!(status = DN_NODE_CALL(node, link, place->dir->lower, place->name)))
+		dn_node_set_name(node, place->dir, place->name);
+	return dn_intent_end(intent, status);
 }
 
 int dn_call_link(struct dn_call *call, dn_node_id id, dn_node_id dir_id, const char *name,

@@ -51,21 +51,18 @@ ssize_t dn_call_read(struct dn_call *call, struct dn_file_ref file, void *buffer
 
 static int append_begin(struct dn_call *call, struct dn_vnode *node, size_t size, uint64_t *offset)
 {
-	struct dn_intent *intent = dn_intent_replay(call);
 	struct dn_attr attr;
+	int status = dn_node_attr(node, &attr);
 
-	if (!intent) {
-		int status = dn_node_attr(node, &attr);
+	if (status)
+		return status;
 
-		if (status)
-			return status;
-		intent = dn_intent_prepare(call, DN_INTENT_APPEND);
-		intent->node = node->id;
-		intent->offset = attr.size;
-		intent->size = size;
-		dn_intent_begin(intent);
-	}
-	*offset = intent->offset;
+	struct dn_intent *intent = dn_intent_prepare(call, DN_INTENT_APPEND);
+
+	intent->node = node->id;
+	intent->offset = *offset = attr.size;
+	intent->size = size;
+	dn_intent_begin(intent);
 	return 0;
 }
 
@@ -86,6 +83,8 @@ static ssize_t write_locked(struct dn_call *call, struct dn_vnode *node, const v
 	} else {
 		result = append ? -EFBIG : -EINVAL;
 	}
+	if (append && result >= 0)
+		call->intent->size = result;
 	if (append)
 		dn_intent_end(call->intent, result < 0 ? -1 : 0);
 	dn_publish(call, node, *offset, NULL);
@@ -103,12 +102,18 @@ ssize_t dn_call_write(struct dn_call *call, dn_handle_id handle, const void *buf
 	if (result || !size)
 		return result;
 
-	/* The kernel chooses the offset of its own appends, unless it was unsure of the size. */
-	bool append = flags & O_APPEND & (call->identity ? O_APPEND : opened_with);
+	/* Where the kernel knows the size, the offset that it gives is the end. */
+	bool append = (flags & O_APPEND) && (call->identity || !dn_sharing_kernel_knows_size(node));
 	bool may_read = dn_open_rights(opened_with) & DN_MAY_READ;
+	const struct dn_intent *done = append ? dn_intent_replay(call) : NULL;
 
-	result = write_locked(call, node, buffer, size, offset, append,
-			      dn_access_audience(call, node, may_read));
+	if (done) {
+		*offset = done->offset;
+		result = (ssize_t)done->size;
+	} else {
+		result = write_locked(call, node, buffer, size, offset, append,
+				      dn_access_audience(call, node, may_read));
+	}
 	if (result > 0 && call->identity && (flags & O_DSYNC)) {
 		int status = DN_NODE_CALL(node, fsync);
 

@@ -74,8 +74,8 @@ bool dn_handle_owned(const struct dn_files *files, const struct dn_kept_handle *
 {
 	uint32_t owner = handle->owner, session = handle->session;
 
-	if (owner == DN_OWNER_KERNEL)
-		return true;
+	if (owner >= DN_OWNER_KERNEL)
+		return owner == DN_OWNER_KERNEL;
 
 	const struct dn_kept_identity *identity = &files->kept->identities[owner];
 

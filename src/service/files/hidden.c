@@ -252,6 +252,7 @@ void dn_hidden_release(struct dn_vnode *node)
 	if (node->kept->fate != DN_NODE_HIDDEN || node->opens.all)
 		return;
 	dn_withdraw_record(node);
+	node->pins_keep_it = true;
 	if (dn_hidden_needed(node))
 		return;
 	/* The kernel may still ask about it. If we die next, the file is cleared away as a stray.
@@ -262,25 +263,28 @@ void dn_hidden_release(struct dn_vnode *node)
 }
 
 /* Ids, as a node may be released and forgotten once the table is unlocked. */
-static dn_node_id *hidden_ids(struct dn_files *files, size_t *count)
+static dn_node_id *pinned_ids(struct dn_files *files, size_t *count)
 {
 	DN_GUARD(&files->lock);
 	struct dn_vnode *node;
-	size_t i = 0;
+	size_t room;
 
-	DL_COUNT2(files->hidden, node, *count, hidden_next);
+	DL_COUNT2(files->hidden, node, room, hidden_next);
 
-	dn_node_id *ids = *count ? calloc(*count, sizeof(*ids)) : NULL;
+	dn_node_id *ids = room ? calloc(room, sizeof(*ids)) : NULL;
 
-	for (node = files->hidden; ids && node; node = node->hidden_next)
-		ids[i++] = node->id;
+	*count = 0;
+	for (node = files->hidden; ids && node; node = node->hidden_next) {
+		if (node->pins_keep_it)
+			ids[(*count)++] = node->id;
+	}
 	return ids;
 }
 
 void dn_hidden_sweep(struct dn_files *files)
 {
 	size_t count;
-	dn_node_id *ids = hidden_ids(files, &count);
+	dn_node_id *ids = pinned_ids(files, &count);
 
 	for (size_t i = 0; ids && i < count; i++) {
 		dn_autoput struct dn_vnode *node = dn_node_find(files, ids[i]);

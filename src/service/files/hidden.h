@@ -27,7 +27,7 @@ int dn_hidden_bind(struct dn_vnode *node);
 /* Deletes a hidden node's file unless it is still open. Its lock is held exclusively. */
 void dn_hidden_release(struct dn_vnode *node);
 
-/* Does so for every hidden node, after pins have gone. No lock may be held. */
+/* Does so for every one that only pins were keeping, after some have gone. No lock may be held. */
 void dn_hidden_sweep(struct dn_files *files);
 
 /* Deletes the files there that no node stands for, which a death may have left. */

@@ -51,7 +51,7 @@ struct dn_intent *dn_intent_replay(struct dn_call *call)
 
 	for (uint32_t i = files->left_count; i--;) {
 		if (files->left[i]->origin == origin_of(call) &&
-		    files->left[i]->request == call->request)
+		    files->left[i]->request == call->request && !memcmp(&files->left[i]->asked, &call->asked, sizeof(call->asked)))
 			return call->intent = left_take(files, i);
 		if (expired)
 			intent_free(files, left_take(files, i));
@@ -97,6 +97,7 @@ struct dn_intent *dn_intent_prepare(struct dn_call *call, enum dn_intent_kind ki
 	call->intent->kind = kind;
 	call->intent->origin = origin_of(call);
 	call->intent->request = call->request;
+	call->intent->asked = call->asked;
 	return call->intent;
 }
 

@@ -38,6 +38,7 @@ struct dn_kept_node {
 
 	_Atomic uint64_t lookups; /* the kernel's count */
 	_Atomic bool kernel_has_pages;
+	_Atomic bool ring_wrote; /* since the kernel's first lookup */
 	_Atomic uint32_t watched; /* DN_WATCH_ bits */
 	/* Sets of identities. None gains by them more than it would by keeping a descriptor. */
 	_Atomic uint64_t reached; /* have been given the id */
@@ -46,8 +47,9 @@ struct dn_kept_node {
 
 /* The owner of the kernel's handles. Other owners are identities. */
 #define DN_OWNER_KERNEL DN_IDENTITIES_MAX
+#define DN_OWNER_GONE (DN_IDENTITIES_MAX + 1)
 
-/* A handle's flags are these, its O_ACCMODE, and O_APPEND if the kernel does not know the size. */
+/* A handle's flags are these, its O_ACCMODE, and O_APPEND if it bypasses the kernel's cache. */
 enum {
 	DN_HANDLE_KERNEL = 1 << 24,
 	DN_HANDLE_EXECUTES = 1 << 25,
@@ -84,6 +86,7 @@ struct dn_intent {
 	_Atomic uint32_t state;
 	uint32_t kind;
 	uint64_t origin, request;
+	struct dn_request asked;
 	dn_node_id dir, to_dir;
 	dn_node_id node;   /* which is renamed, appended to, or was made */
 	dn_node_id victim; /* which loses its name, or is exchanged */

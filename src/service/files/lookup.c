@@ -62,7 +62,7 @@ int dn_place_check_change(struct dn_call *call, const struct dn_place *place)
 	if (status)
 		return status;
 	if (place->node)
-		return dn_access_check_sticky(call, &place->dir_attr, &place->attr);
+		return dn_access_check_sticky(call, &place->dir_attr, place->node, &place->attr);
 	return dn_name_reserved(place->dir, place->name) ? -EPERM : 0;
 }
 

@@ -267,7 +267,7 @@ void dn_nodes_restore(struct dn_files *files)
 		dn_slots_mark(&files->node_slots, i);
 		node_init(files, kept->nodes[i].id);
 		files->nodes[i].kernel_has_attrs = true;
-		files->nodes[i].kernel_size_stale = true;
+		files->nodes[i].pins_keep_it = true;
 		files->nodes[i].holds = kept->nodes[i].lookups ? 2 : 1;
 	}
 	for (uint32_t i = 1; i < kept->node_limit; i++) {

@@ -72,7 +72,6 @@ int dn_publish(struct dn_call *call, struct dn_vnode *node, uint64_t offset,
 		set_add(&node->kept->reached, call->identity);
 	} else {
 		node->kernel_has_attrs = true;
-		node->kernel_size_stale = false;
 	}
 	if (publishes(call, node))
 		publish_record(call->identity, node, offset, &file);
@@ -85,9 +84,11 @@ int dn_publish_entry(struct dn_call *call, struct dn_vnode *node, struct dn_node
 {
 	int status = dn_publish(call, node, 0, info);
 
-	if (!status && !call->identity && !node->kept->lookups++)
-		dn_node_hold(node);
-	return status;
+	if (status || call->identity || node->kept->lookups++)
+		return status;
+	node->kept->ring_wrote = false;
+	dn_node_hold(node);
+	return 0;
 }
 
 void dn_publish_name(struct dn_call *call, struct dn_vnode *dir, const char *name,
@@ -169,8 +170,6 @@ static int kernel_let_go(struct dn_vnode *node, enum dn_change change)
 		return DN_HAND_OVER;
 	if (change == DN_CHANGE_DATA)
 		dn_sharing_ring_writes(node);
-	/* Any invalidation may cost the kernel the reply that would have told it the size. */
-	atomic_store_explicit(&node->kernel_size_stale, true, memory_order_relaxed);
 	return kernel_drop_attrs(node);
 }
 

@@ -64,9 +64,10 @@ static int settle_append(struct dn_files *files, const struct dn_intent *intent)
 
 	if (status || (status = dn_node_attr(node, &attr)))
 		return status;
-	if (attr.size >= intent->offset + intent->size || !node->mount->layer->stable)
+	if (attr.size >= intent->offset + intent->size)
 		return 1;
-	if (attr.size <= intent->offset)
+	/* Where others write too, what lies beyond the offset may be theirs. */
+	if (attr.size <= intent->offset || !node->mount->layer->stable)
 		return 0;
 	attr.size = intent->offset;
 	return DN_NODE_CALL(node, setattr, &attr, DN_SET_SIZE);

@@ -9,9 +9,6 @@
 #include "service/files/nodes.h"
 #include "service/files/publish.h"
 
-/* How long the ring leaves a file alone for an open that the kernel has been told to repeat. */
-#define RETRY_NS DN_NS_PER_S
-
 /* For how long a client's notice of an open holds. */
 #define NOTICE_NS DN_NS_PER_S
 
@@ -28,23 +25,31 @@ bool dn_sharing_kernel_reads(const struct dn_vnode *node)
 	return node->opens.mappable || dn_sharing_watched(node, DN_WATCH_READS);
 }
 
-static bool retry_awaited(const struct dn_vnode *node)
-{
-	return node->retry_until_ns && dn_monotonic_ns() < node->retry_until_ns;
-}
-
 bool dn_sharing_kernel_writes(const struct dn_vnode *node)
 {
-	return node->opens.loud || (node->opens.kernel && node->kept->kernel_has_pages) ||
-	       retry_awaited(node);
+	return node->opens.loud || (node->opens.kernel && node->kept->kernel_has_pages);
 }
 
-void dn_sharing_ring_writes(struct dn_vnode *node)
+bool dn_sharing_kernel_knows_size(const struct dn_vnode *node)
+{
+	return node->mount->layer->stable && !node->kept->ring_wrote;
+}
+
+static void pages_give_up(struct dn_vnode *node)
 {
 	if (!node->kept->kernel_has_pages)
 		return;
 	node->kernel_pages_good = false;
 	node->kept->kernel_has_pages = false;
+}
+
+void dn_sharing_ring_writes(struct dn_vnode *node)
+{
+	bool known = node->kept->lookups;
+
+	if (node->kept->ring_wrote != known)
+		node->kept->ring_wrote = known;
+	pages_give_up(node);
 }
 
 void dn_sharing_kernel_copies(struct dn_vnode *node)
@@ -73,17 +78,9 @@ void dn_sharing_count(struct dn_vnode *node, uint32_t flags, int step)
 	}
 }
 
-int dn_sharing_kernel_may_open(struct dn_vnode *node, uint32_t open_flags)
+int dn_sharing_kernel_may_open(const struct dn_vnode *node, uint32_t open_flags)
 {
-	if ((open_flags & DN_OPEN_TO_EXECUTE) && node->opens.ring_writers)
-		return -ETXTBSY;
-	if (!(open_flags & O_APPEND) || !node->kernel_size_stale || !node->mount->layer->stable ||
-	    node->retry_until_ns)
-		return 0;
-	/* The ring has written since the kernel learnt the size, at which it would append. On
-	 * ESTALE it asks for the size again, and repeats the open. */
-	node->retry_until_ns = dn_monotonic_ns() + RETRY_NS;
-	return -ESTALE;
+	return (open_flags & DN_OPEN_TO_EXECUTE) && node->opens.ring_writers ? -ETXTBSY : 0;
 }
 
 static bool noticed(const struct dn_call *call, struct dn_vnode *node)
@@ -99,24 +96,22 @@ static bool noticed(const struct dn_call *call, struct dn_vnode *node)
 uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *node,
 				 uint32_t open_flags, struct dn_opened *opened)
 {
-	bool stable = node->mount->layer->stable, reads_only = (open_flags & O_ACCMODE) == O_RDONLY;
-	/* A write-only file is never mapped, so it loses nothing by bypassing the kernel's cache.
-	 */
-	bool unsure_of_size =
-		stable ? node->kernel_size_stale : (open_flags & O_ACCMODE) == O_WRONLY;
 	uint32_t flags = DN_HANDLE_KERNEL | (open_flags & O_ACCMODE);
 
 	if (open_flags & DN_OPEN_TO_EXECUTE)
 		flags |= DN_HANDLE_EXECUTES;
 	else if (noticed(call, node))
 		flags |= DN_HANDLE_QUIET;
-	if ((open_flags & O_APPEND) && unsure_of_size && !(stable && (flags & DN_HANDLE_QUIET)))
+	/* The kernel appends at the size that it knows, and would cache the data there. No reply of
+	 * ours is sure to reach it in time, so once the ring has had a hand in the size, its appends
+	 * bypass its cache and we choose their place. */
+	if ((open_flags & O_APPEND) && (open_flags & O_ACCMODE) != O_RDONLY &&
+	    ((flags & DN_HANDLE_QUIET) || !dn_sharing_kernel_knows_size(node)))
 		flags |= O_APPEND;
 	/* A writer starts afresh, so that old pages do not keep the file from the ring for ever. */
-	if (!node->opens.kernel && !reads_only)
-		dn_sharing_ring_writes(node);
-	node->retry_until_ns = 0;
-	opened->keep_pages = stable && node->kernel_pages_good;
+	if (!node->opens.kernel && (open_flags & O_ACCMODE) != O_RDONLY)
+		pages_give_up(node);
+	opened->keep_pages = node->mount->layer->stable && node->kernel_pages_good;
 	return flags;
 }
 
@@ -143,9 +138,10 @@ static void entries_withdraw(struct dn_vnode *dir)
 	struct dn_files *files = dir->mount->files;
 
 	for (uint32_t i = 1; i < files->kept->node_limit; i++) {
-		dn_autoput struct dn_vnode *node = dn_node_at(files, i);
-		struct dn_vnode *entry =
-			node && node->kept->parent == (uint32_t)dir->id ? node : NULL;
+		if (!files->nodes[i].holds || files->kept->nodes[i].parent != (uint32_t)dir->id)
+			continue;
+
+		dn_autoput struct dn_vnode *entry = dn_node_at(files, i);
 		DN_EXCLUDE(entry);
 
 		if (entry)

@@ -11,6 +11,9 @@ bool dn_sharing_kernel_reads(const struct dn_vnode *node);
 bool dn_sharing_kernel_writes(const struct dn_vnode *node);
 bool dn_sharing_watched(const struct dn_vnode *node, uint32_t events);
 
+/* Whether every change of size since the kernel made its inode has gone through the kernel. */
+bool dn_sharing_kernel_knows_size(const struct dn_vnode *node);
+
 /* The ring is about to change the bytes. */
 void dn_sharing_ring_writes(struct dn_vnode *node);
 
@@ -21,7 +24,7 @@ void dn_sharing_kernel_copies(struct dn_vnode *node);
 void dn_sharing_count(struct dn_vnode *node, uint32_t handle_flags, int step);
 
 /* Returns 0 if the kernel may open the node, or the error to give it. */
-int dn_sharing_kernel_may_open(struct dn_vnode *node, uint32_t open_flags);
+int dn_sharing_kernel_may_open(const struct dn_vnode *node, uint32_t open_flags);
 
 /* Before the handle of the kernel's open is made: returns its flags, and advises the kernel. */
 uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *node,

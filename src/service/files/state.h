@@ -88,14 +88,13 @@ struct dn_vnode {
 	/* Shared to read the file or directory, or to tell anybody about it; exclusive to change
 	 * it. */
 	pthread_rwlock_t lock;
-	struct dn_opens opens; /* guarded by lock, as are the next five */
+	struct dn_opens opens; /* guarded by lock, as are the next four */
 	struct dn_open_notice notice;
-	uint64_t retry_until_ns;
 	uint64_t spans_epoch;
 	bool unprivileged;	/* known to have no set-id bit and no capabilities */
 	bool kernel_pages_good; /* it has none that are stale */
 	_Atomic bool kernel_has_attrs;
-	_Atomic bool kernel_size_stale;
+	_Atomic bool pins_keep_it; /* it is hidden, and only pins may be keeping it */
 	/* The identities whose views may hold its record, its spans, or names in it. */
 	_Atomic uint64_t record_views, span_views, name_views;
 

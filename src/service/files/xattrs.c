@@ -139,15 +139,14 @@ static int check_write(struct dn_call *call, struct dn_vnode *node, const struct
 }
 
 /* Decides a change that depends on whether the attribute exists, and logs that it may go ahead, so
- * that a repeat is not refused for its own effect. */
+ * that a repeat is not refused for its own effect. Returns 1 for a repeat that has had it. */
 static int check_condition(struct dn_call *call, struct dn_vnode *node, const char *name,
 			   bool must_exist)
 {
-	if (dn_intent_replay(call))
-		return 0;
-
 	ssize_t size = DN_NODE_CALL(node, getxattr, name, NULL, 0);
 
+	if (dn_intent_replay(call))
+		return must_exist ? size == -ENODATA : size >= 0;
 	if (size < 0 && (must_exist || size != -ENODATA))
 		return (int)size;
 	if (size >= 0 && !must_exist)
@@ -196,7 +195,7 @@ int dn_call_setxattr(struct dn_call *call, dn_node_id id, const char *name, cons
 	if (space != SPACE_ACL && (must_exist || flags))
 		status = check_condition(call, node, name, must_exist);
 	if (status || (status = dn_change_begin(call, node, DN_CHANGE_ATTRS)))
-		return status;
+		return status < 0 ? status : 0;
 
 	status = store(node, name, value, size);
 	if (!status && value && !strcmp(name, DN_ACCESS_ACL))

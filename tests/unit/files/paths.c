@@ -161,9 +161,9 @@ static void kernels_append_lands_at_the_end_though_its_size_is_stale(void **stat
 	dn_handle_id ours = open_path(t, ROOT, "f", O_WRONLY);
 
 	CALL(t, ROOT, write, ours, "ring ", 5, &offset, O_APPEND);
-	assert_int_equal(CALL(t, KERNEL, open, node, O_WRONLY | O_APPEND, &opened), -ESTALE);
-	/* This kernel repeats the open without asking for the size. */
-	assert_int_equal(CALL(t, KERNEL, open, node, O_WRONLY | O_APPEND, &opened), 0);
+	/* The kernel may drop this reply, or apply it late. */
+	walk(t, KERNEL, "f");
+	assert_int_equal(CALL(t, KERNEL, open, node, O_RDWR | O_APPEND, &opened), 0);
 	assert_true(opened.uncached);
 	CALL(t, KERNEL, write, opened.handle, "kernel", 6, &offset, O_APPEND);
 	assert_file_holds(t->below, "/f", "ring kernel");
@@ -233,6 +233,27 @@ static void watched_directorys_changes_go_to_the_kernel_until_it_is_forgotten(vo
 	assert_int_equal(CALL(t, ROOT, write, handle, "y", 1, &offset, 0), 1);
 }
 
+static void kernel_is_not_trusted_about_a_file_that_appeared_after_it_looked(void **state)
+{
+	struct table *t = *state;
+	struct dn_opened opened;
+	struct dn_call user = call_of(t, KERNEL);
+
+	put_file(t->below, "/tmp/roots", "x");
+	put_file(t->below, "/tmp/own", "x");
+	set_mode(t, "tmp", 01777, 0, 0);
+	set_mode(t, "tmp/own", 0644, USER_ID, 0);
+	user.uid = USER_ID;
+
+	dn_node_id dir = walk(t, KERNEL, "tmp").id;
+
+	assert_int_equal(dn_call_create(&user, dir, "roots", O_WRONLY, 0644, 0, &opened), -ESTALE);
+	assert_int_equal(dn_call_create(&user, dir, "own", O_WRONLY | O_TRUNC, 0644, 0, &opened), 0);
+	assert_int_equal(opened.info.attr.size, 0);
+	assert_int_equal(dn_call_rename(&user, dir, "own", dir, "roots", 0), -ESTALE);
+	dn_call_finish(&user);
+}
+
 static void ticket_opens_an_unlinked_file_once_and_for_no_more(void **state)
 {
 	struct table *t = *state;
@@ -284,6 +305,7 @@ int paths_tests(void)
 		TABLE_TEST(quiet_open_leaves_the_file_to_the_ring_until_the_kernel_has_a_copy),
 		TABLE_TEST(file_is_not_executed_and_written_at_once),
 		TABLE_TEST(watched_directorys_changes_go_to_the_kernel_until_it_is_forgotten),
+		TABLE_TEST(kernel_is_not_trusted_about_a_file_that_appeared_after_it_looked),
 		TABLE_TEST(ticket_opens_an_unlinked_file_once_and_for_no_more),
 		TABLE_TEST(path_follows_a_renamed_ancestor),
 	};

@@ -184,11 +184,13 @@ static int64_t link_file(struct dn_call *call, struct table *t, const struct fil
 	return dn_call_link(call, files->node, t->root, "link", &info);
 }
 
-/* Without the name that it was opened by, the file has to be searched for. */
+/* Without the last name that it was given, the file has to be searched for. */
 static void linked_once(struct table *t, const struct files *files)
 {
 	assert_int_equal(attr_at(t->below, "/link").nlink, 2);
 	assert_int_equal(CALL(t, ROOT, remove, files->dir, "f", false), 0);
+	assert_int_equal(CALL(t, ROOT, link, files->node, t->root, "last", &(struct dn_node_info){0}), 0);
+	assert_int_equal(CALL(t, ROOT, remove, t->root, "last", false), 0);
 	table_stop(t);
 	table_start(t);
 	assert_reads(t, ROOT, HANDLE(files->handle), "first");
@@ -257,6 +259,50 @@ static void attribute_is_set(struct table *t, const struct files *files)
 	assert_int_equal(CALL(t, ROOT, getxattr, files->node, "user.a", NULL, 0), 1);
 }
 
+static void finished_append_is_not_repeated_through_the_kernel(void **state)
+{
+	struct table *t = *state;
+	uint64_t offset;
+
+	put_file(t->below, "/f", "a");
+
+	dn_handle_id handle = open_path(t, ROOT, "f", O_WRONLY);
+	struct dn_call call = call_of(t, ROOT);
+	uint64_t request = call.request;
+
+	dn_call_write(&call, handle, "b", 1, &offset, O_APPEND);
+	table_stop(t);
+	table_start(t);
+	open_path(t, KERNEL, "f", O_RDONLY);
+	call = call_of(t, ROOT);
+	call.request = request;
+	assert_int_equal(dn_call_write(&call, handle, "b", 1, &offset, O_APPEND), 1);
+	assert_int_equal(offset, 1);
+	assert_file_holds(t->below, "/f", "ab");
+}
+
+static void another_request_cannot_pose_as_a_repeat(void **state)
+{
+	struct table *t = *state;
+	struct dn_opened opened;
+
+	put_file(t->below, "/roots", "");
+
+	dn_node_id node = walk(t, USER, "roots").id;
+	struct dn_call call = call_of(t, USER);
+	uint64_t request = call.request;
+
+	call.asked = (struct dn_request){.op = DN_OP_OPEN, .node = node, .flags = O_RDONLY};
+	assert_int_equal(dn_call_open(&call, node, O_RDONLY, &opened), 0);
+	CALL(t, USER, close, opened.handle);
+	table_stop(t);
+	table_start(t);
+	call = call_of(t, USER);
+	call.request = request;
+	call.asked = (struct dn_request){.op = DN_OP_OPEN, .node = node, .flags = O_RDWR};
+	assert_int_equal(dn_call_open(&call, node, O_RDWR, &opened), -EACCES);
+}
+
 #define SCENARIO(request, check)                                                                   \
 	{                                                                                          \
 		.name = #request "_takes_effect_once", .test_func = run,                           \
@@ -274,6 +320,8 @@ int recovery_tests(void)
 		SCENARIO(exchange, exchanged_once),
 		SCENARIO(rename_directory, directory_moved),
 		SCENARIO(create_attribute, attribute_is_set),
+		TABLE_TEST(finished_append_is_not_repeated_through_the_kernel),
+		TABLE_TEST(another_request_cannot_pose_as_a_repeat),
 	};
 
 	return cmocka_run_group_tests_name("recovery", tests, NULL, NULL);

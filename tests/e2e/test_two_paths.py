@@ -1,0 +1,73 @@
+"""The ring and the kernel, racing on one file."""
+
+from collections import Counter
+
+import pytest
+
+from harness import PYTHON, Pool, Site
+
+APPENDER = """
+import os, sys, time
+path, mode, tag, count, pause = sys.argv[1:]
+sys.stdin.readline()
+for number in range(int(count)):
+    fd = os.open(path, getattr(os, mode) | os.O_APPEND | os.O_CREAT)
+    os.write(fd, f"{tag} {number}\\n".encode())
+    os.close(fd)
+    time.sleep(float(pause))
+"""
+
+FOLLOWER = """
+import os, sys, time
+seen = b""
+while not seen.endswith(b"end\\n"):
+    with open(sys.argv[1], "rb") as log:
+        log.seek(len(seen))
+        seen += log.read()
+    time.sleep(0.005)
+with open(sys.argv[1], "rb") as log:
+    assert log.read() == seen
+"""
+
+MAPPER = """
+import mmap, sys
+with open(sys.argv[1], "a+b", buffering=0) as log:
+    log.write(b" kernel")
+    mmap.mmap(log.fileno(), 0)[:1] = b"R"
+"""
+
+MODES = pytest.mark.parametrize("mode", ["shared", "exclusive"])
+
+
+@MODES
+def test_no_append_is_lost_between_the_paths(site: Site, dir_pool: Pool, mode: str) -> None:
+    log = dir_pool.mount("--path", "/v", "--consistency", mode) / "log"
+    log.touch()
+    plain = {"a": "O_WRONLY", "b": "O_WRONLY", "c": "O_RDWR"}
+    writers = [
+        dir_pool.start(*PYTHON, APPENDER, log, "O_WRONLY", "ring", "6000", "0"),
+        *(site.start(*PYTHON, APPENDER, log, m, tag, "300", "0.002") for tag, m in plain.items()),
+    ]
+    follower = site.start(*PYTHON, FOLLOWER, log)
+
+    for writer in writers:
+        writer.say("go")
+    for writer in writers:
+        writer.finish()
+    dir_pool.sh(f"echo end >>{log}")
+    follower.finish()
+
+    counts = {"ring": 6000} | dict.fromkeys(plain, 300)
+    expected = [f"{tag} {number}" for tag, count in counts.items() for number in range(count)]
+    assert Counter(log.read_text().splitlines()) == Counter([*expected, "end"])
+
+
+@MODES
+def test_a_file_open_for_appending_can_be_mapped(site: Site, dir_pool: Pool, mode: str) -> None:
+    log = dir_pool.mount("--path", "/v", "--consistency", mode) / "log"
+    log.touch()
+    dir_pool.run(*PYTHON, "import sys; open(sys.argv[1], 'a').write('ring')", log)
+
+    site.run(*PYTHON, MAPPER, log)
+
+    assert log.read_text() == "Ring kernel"
