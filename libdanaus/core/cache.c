@@ -51,7 +51,6 @@ static void reserve_segments(struct dn_cache_map *map)
 
 	if (!room)
 		return;
-	dn_sys(SYS_madvise, room, bytes + HUGE_PAGE_BYTES, MADV_DONTDUMP);
 	map->segment_slots = (uint32_t)dn_min(index->segment_slots, DN_SEGMENTS_MAX);
 	map->segment_bytes = index->segment_bytes;
 	map->retirements = index->retirements;
@@ -73,6 +72,8 @@ static struct dn_cache_map *map_new(const int fds[DN_HELLO_FDS])
 	map->view = map_shared(NULL, sizeof(*map->view), fds[DN_HELLO_FD_VIEW]);
 	map->reader.index = map_shared(NULL, map->index_bytes, fds[DN_HELLO_FD_PAGE_INDEX]);
 	if (map->beacon && map->view && map->reader.index) {
+		dn_kernel_keep_out_of_dumps(map->view, sizeof(*map->view));
+		dn_kernel_keep_out_of_dumps(map->reader.index, map->index_bytes);
 		reserve_segments(map);
 		return map;
 	}
@@ -156,6 +157,7 @@ static void fetch_segments(struct dn_cache_map *map, uint32_t first)
 			map_segment(map, reply.segments.ids[i], fds[i]);
 		dn_sys(SYS_close, fds[i]);
 	}
+	dn_kernel_keep_out_of_dumps(map->reader.data, map->segment_slots * map->segment_bytes);
 }
 
 /* Brings the mapped segments up to date, unless another thread is busy. */

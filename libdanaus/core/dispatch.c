@@ -164,6 +164,7 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_umask] = ON_NONE(dn_note_umask),
 	[SYS_setrlimit] = ON_NONE(dn_note_limit),
 	[SYS_prlimit64] = ON_NONE(dn_note_limit),
+	[SYS_mlockall] = ON_NONE(dn_note_mlockall),
 	[SYS_setuid] = ON_NONE(dn_note_identity),
 	[SYS_setgid] = ON_NONE(dn_note_identity),
 	[SYS_setreuid] = ON_NONE(dn_note_identity),

@@ -17,6 +17,8 @@ enum {
 	DETACHMENTS_MAX = 64,
 };
 
+#define ADDRESS_SPACE_NEEDED (64 * DN_GIB)
+
 struct dn_host dn_host = {.working_directory = AT_FDCWD};
 
 bool dn_host_start(char *socket_path, bool is_linked)
@@ -72,6 +74,19 @@ void dn_host_read_limits(void)
 
 	dn_sys(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit);
 	dn_host.file_size_limit = limit.rlim_cur;
+}
+
+bool dn_host_may_attach(void)
+{
+	struct rlimit space = {RLIM_INFINITY, RLIM_INFINITY};
+
+	if (dn_host.mode == DN_MODE_OFF)
+		return false;
+	if (dn_host.is_linked || dn_session_is_attached())
+		return true;
+	/* The rings and the cache would take address space that the program is counting on. */
+	dn_sys(SYS_prlimit64, 0, RLIMIT_AS, NULL, &space);
+	return space.rlim_cur >= ADDRESS_SPACE_NEEDED;
 }
 
 static bool keep_none(struct dn_file *file)

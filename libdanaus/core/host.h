@@ -49,6 +49,8 @@ static inline bool dn_host_is_vfork_child(void)
 long dn_host_umask(void);
 void dn_host_read_limits(void);
 
+bool dn_host_may_attach(void);
+
 /* Catches up with what may have changed unseen. Needs the lock. */
 void dn_host_review(void);
 

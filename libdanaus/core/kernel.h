@@ -55,6 +55,12 @@ static inline void *dn_kernel_zeros(void *at, size_t size, int protection)
 	return dn_kernel_map(at, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 }
 
+/* For shared memory, which is large and holds other processes' data. */
+static inline void dn_kernel_keep_out_of_dumps(const void *start, size_t size)
+{
+	dn_sys(SYS_madvise, start, size, MADV_DONTDUMP);
+}
+
 /* What the kernel already knows of a file: its type, inode, device and mount. FUSE is not asked. */
 static inline int dn_kernel_identify(int dirfd, const char *path, struct statx *found)
 {

@@ -138,6 +138,12 @@ long dn_note_limit(const struct dn_syscall *call)
 	return (int)args[0] == RLIMIT_FSIZE && args[1] ? DN_HAND_OVER_THEN : DN_HAND_OVER;
 }
 
+/* It would bring every request buffer and the whole cache into memory, and keep them there. */
+long dn_note_mlockall(const struct dn_syscall *call)
+{
+	return call->args[0] & MCL_ONFAULT ? DN_HAND_OVER : step_aside();
+}
+
 long dn_note_sandbox(const struct dn_syscall *call)
 {
 	(void)call;

@@ -150,7 +150,7 @@ bool dn_places_held(uint32_t generation)
 void dn_places_resolve(void)
 {
 	dn_lock();
-	if (dn_host.mode != DN_MODE_OFF && dn_session_attach() == 0) {
+	if (dn_host_may_attach() && dn_session_attach() == 0) {
 		survey();
 	} else {
 		/* Nothing is ours for a moment. */

@@ -130,9 +130,13 @@ int dn_session_exchange(struct dn_attach_request *request, struct dn_attach_repl
  * because hits are counted and pins cleared without a check that the session still lasts. */
 static void unmap_ring(void)
 {
-	if (mapped_nonce)
-		dn_kernel_zeros(dn_session.client.segment, sizeof(struct dn_ring_segment),
-				PROT_READ | PROT_WRITE);
+	struct dn_ring_segment *segment = dn_session.client.segment;
+
+	if (!mapped_nonce)
+		return;
+	dn_kernel_zeros(segment, sizeof(*segment), PROT_READ | PROT_WRITE);
+	/* Nothing touches these any more, and mlockall would fill them. */
+	dn_kernel_zeros(segment->payloads, sizeof(segment->payloads), PROT_NONE);
 	mapped_nonce = 0;
 }
 
@@ -154,6 +158,7 @@ static int map_ring(int shmid, uint64_t nonce)
 		return (int)at;
 	segment = dn_session.client.segment = dn_pointer(at);
 	mapped_nonce = nonce;
+	dn_kernel_keep_out_of_dumps(segment, sizeof(*segment));
 	if (segment->nonce == nonce)
 		return 0;
 	unmap_ring();

@@ -83,7 +83,7 @@ def test_an_ordinary_user_is_served_and_is_denied_what_the_kernel_denies(
     site: Site, union: Union
 ) -> None:
     library = shutil.copy(PRELOAD, site.dir)  # where that user can read it
-    union.sh("mkdir -m 777 open; mkdir -m 700 closed; echo s | tee closed/f >secret; chmod 0 secret")
+    union.sh("mkdir -m 777 open; mkdir -m 700 closed; touch closed/f secret; chmod 0 secret")
     script = """
         for i in {1..100}; do echo $i >open/$i; read -r line <open/$i; [ $line = $i ]; done
         stat -c %u open/1
@@ -229,7 +229,7 @@ def test_a_programs_own_malloc_may_use_files(site: Site, union: Union) -> None:
         void free(void *memory) {}
         int main(void) { return !malloc(1); }
     """
-    build = ["cc", "-fno-builtin", "-rdynamic", "-xc", "-", "-o", site.dir / "allocator"]
+    build = ["cc", "-fno-builtin", "-rdynamic", "-xc", "-", "-o", f"{site.dir}/allocator"]
     subprocess.run(build, input=source, text=True, check=True)
 
     union.pool.run(site.dir / "allocator", cwd=union.point)
@@ -298,3 +298,9 @@ def test_a_process_explains_what_it_leaves_to_the_kernel(site: Site, union: Unio
         "unusual: etc",
         "denied: etc/motd",
     ]
+
+
+def test_a_program_with_little_address_space_keeps_it(union: Union) -> None:
+    allocate = "open('etc/motd').read(); print(len(__import__('mmap').mmap(-1, 800 << 20)) >> 20)"
+
+    assert union.sh(f'ulimit -v {1 << 20}; {PYTHON} -c "{allocate}"') == "800\n"

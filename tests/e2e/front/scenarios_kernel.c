@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -163,6 +164,28 @@ static void a_seccomp_filter_is_obeyed(void)
 	CHECK(reads(fd, "text"));
 }
 
+static void landlock_rules_are_obeyed_even_after_exec(void)
+{
+	const uint64_t remove_file = 1 << 5;
+	int fd = make_file("f", "text");
+	long rules = syscall(SYS_landlock_create_ruleset, &remove_file, sizeof(remove_file), 0);
+
+	CHECK(rules >= 0 && syscall(SYS_landlock_restrict_self, rules, 0) == 0);
+	FAILS(unlink("f"), EACCES);
+	CHECK(reads(fd, "text"));
+	execl("/bin/sh", "sh", "-c", ": >g && ! rm g 2>/dev/null", NULL);
+	CHECK(!"exec");
+}
+
+static void locking_all_memory_does_not_lock_the_pools(void)
+{
+	int fd = make_file("f", "text");
+	struct rusage usage;
+
+	CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0 && reads(fd, "text") && holds("f", "text"));
+	CHECK(getrusage(RUSAGE_SELF, &usage) == 0 && usage.ru_maxrss < 200 << 10);
+}
+
 static void mounts_are_seen_as_the_kernel_sees_them(void)
 {
 	struct stat inner, outer;
@@ -205,6 +228,8 @@ const struct scenario kernel_scenarios[] = {
 	SCENARIO(watches_see_the_watchers_own_changes),
 	SCENARIO(asynchronous_reads_find_the_file),
 	SCENARIO(a_seccomp_filter_is_obeyed),
+	SCENARIO(landlock_rules_are_obeyed_even_after_exec),
+	SCENARIO(locking_all_memory_does_not_lock_the_pools),
 	SCENARIO(mounts_are_seen_as_the_kernel_sees_them),
 	{0},
 };

@@ -120,6 +120,21 @@ static void a_log_is_rotated_under_its_writer(void)
 	CHECK(pthread_join(writer, NULL) == 0);
 }
 
+static void root_is_dropped_under_a_writer(void)
+{
+	pthread_t writer;
+
+	shared = make_file("secret", "");
+	CHECK(fchmod(shared, 0600) == 0);
+	CHECK(pthread_create(&writer, NULL, write_until_finished, NULL) == 0);
+	while (next_record < 100)
+		sched_yield();
+	CHECK(setuid(65534) == 0);
+	FAILS(open("secret", O_RDONLY), EACCES);
+	finished = true;
+	CHECK(pthread_join(writer, NULL) == 0 && lseek(shared, 0, SEEK_END) == next_record);
+}
+
 static void cancelled_threads_leave_files_usable(void)
 {
 	shared = make_file("f", "");
@@ -172,6 +187,7 @@ const struct scenario thread_scenarios[] = {
 	SCENARIO(threads_append_whole_records),
 	SCENARIO(threads_open_while_others_fork),
 	SCENARIO(a_log_is_rotated_under_its_writer),
+	SCENARIO(root_is_dropped_under_a_writer),
 	SCENARIO(cancelled_threads_leave_files_usable),
 	SCENARIO(handlers_use_files_on_a_small_stack),
 	{0},
