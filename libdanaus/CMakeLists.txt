@@ -6,7 +6,7 @@ add_library(dn_front OBJECT
   core/data_borrowed.c core/descriptors.c core/dispatch.c core/explain.c core/exposure.c core/host.c
   core/lifecycle.c core/listing.c core/mountinfo.c core/names.c core/nodes.c core/open.c core/own.c
   core/places.c core/private.c core/real.c core/scratch.c core/seek.c core/serve.c core/session.c
-  core/storage.c core/survey.c core/table.c core/transfer.c core/walk.c core/xattrs.c
+  core/storage.c core/survey.c core/table.c core/transfer.c core/walk.c core/xattrs.c core/locks.c
   ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
 target_link_libraries(dn_front PUBLIC dn_freestanding)
 

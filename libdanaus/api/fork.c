@@ -53,6 +53,9 @@ void dn_api_before_fork(void)
 	     fd++) {
 		struct dn_file *file = dn_table_get(fd);
 
+		/* Only by a handle does the service know two processes to have one open file. */
+		if (file)
+			dn_file_unpin(file);
 		if (file && !is_shared(file))
 			share_position(file);
 		if (file)

@@ -6,6 +6,7 @@
 
 #include "core/borrow.h"
 #include "core/host.h"
+#include "core/locks.h"
 #include "core/open.h"
 #include "core/private.h"
 #include "core/real.h"
@@ -28,6 +29,7 @@ long dn_serve_close(const struct dn_syscall *call)
 		return DN_HAND_OVER;
 	}
 	dn_sys(SYS_close, fd);
+	dn_locks_close(file);
 	return dn_file_put(file);
 }
 
@@ -186,8 +188,13 @@ long dn_serve_dup3(const struct dn_syscall *call)
 		return DN_HAND_OVER;
 	dn_lock();
 
+	struct dn_file *replaced = dn_table_get(to);
 	long result = duplicate_onto(from, to, flags);
 
+	if (replaced && result >= 0)
+		dn_locks_close(replaced);
+	if (replaced)
+		dn_file_put(replaced);
 	dn_unlock();
 	return result;
 }
@@ -245,7 +252,12 @@ long dn_serve_fcntl(const struct dn_syscall *call)
 	case F_SETLK:
 	case F_SETLKW:
 		dn_make_real_for_locking(fd);
-		return DN_HAND_OVER;
+		return dn_serve_lock(call);
+	case F_GETLK:
+	case F_OFD_GETLK:
+	case F_OFD_SETLK:
+	case F_OFD_SETLKW:
+		return dn_serve_lock(call);
 	case F_NOTIFY:
 	case F_SETLEASE:
 		return dn_note_watch(call);

@@ -4,6 +4,7 @@
 
 #include "core/borrow.h"
 #include "core/host.h"
+#include "core/locks.h"
 #include "core/private.h"
 #include "core/real.h"
 #include "core/serve.h"
@@ -41,7 +42,7 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_dup3] = ON_FD(dn_serve_dup3),
 	[SYS_fcntl] = ON_FD(dn_serve_fcntl),
 	[SYS_ioctl] = ON_FD(dn_serve_ioctl),
-	[SYS_flock] = ON_FD(NULL),
+	[SYS_flock] = ON_FD(dn_serve_flock),
 	[SYS_name_to_handle_at] = AT_PATH(NULL),
 	[SYS_open_by_handle_at] = ON_FD(NULL),
 

@@ -92,6 +92,22 @@ static bool pin(struct dn_file *file)
 	return false;
 }
 
+long dn_file_unpin(struct dn_file *file)
+{
+	struct dn_question question = {.request = {.op = DN_OP_DUP, .node = file->node}};
+	long result = 0;
+
+	if (file->handle)
+		return 0;
+	dn_lock();
+	if (!file->handle && !(result = dn_ask(&question))) {
+		file->handle = question.reply.handle;
+		unpin(file);
+	}
+	dn_unlock();
+	return result;
+}
+
 long dn_file_release(struct dn_file *file)
 {
 	long result = 0;

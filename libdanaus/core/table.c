@@ -43,9 +43,9 @@ static struct dn_file *blank(struct dn_file *file)
 {
 	file->generation++;
 	file->node = 0;
-	file->handle = 0;
 	file->is_borrowed = false;
 	/* Relaxed: no other thread uses the file yet. */
+	atomic_store_explicit(&file->handle, 0, memory_order_relaxed);
 	atomic_store_explicit(&file->position, &file->own_position, memory_order_relaxed);
 	atomic_store_explicit(&file->own_position, 0, memory_order_relaxed);
 	/* Pairs with try_reference(); whoever finds the file alive may be the one to release it. */

@@ -22,7 +22,7 @@ enum {
 /* An open file description. What is not atomic is constant once it has a descriptor. */
 struct dn_file {
 	dn_node_id node;
-	dn_handle_id handle; /* 0 if the node is pinned instead, at the file's index */
+	_Atomic dn_handle_id handle; /* 0 while the node is pinned instead, at the file's index */
 	uint64_t ino;
 	uint32_t type;	   /* S_IFREG or S_IFDIR */
 	_Atomic int flags; /* as F_GETFL gives them; changed under the lock */

@@ -2,7 +2,7 @@
  * file table knows that it has them; on another, not at all. It never keeps an absent name, so a
  * ring call may always create one.
  *
- * Locks are left to the kernel, and so are permissions (default_permissions).
+ * Permissions are left to the kernel (default_permissions), and on a stable mount so are locks.
  */
 #include "fuse/operations.h"
 
@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fuse/locks.h"
 #include "ring/borrow.h"
 
 #define KEEP_S 86400.0
@@ -71,6 +72,11 @@ static struct dn_call *call_of(fuse_req_t request)
 {
 	serving.request = request;
 	return &serving.call;
+}
+
+struct dn_call *dn_fuse_call(fuse_req_t request)
+{
+	return call_of(request);
 }
 
 static dn_node_id node_of(fuse_ino_t id)
@@ -166,6 +172,8 @@ static void on_init(void *data, struct fuse_conn_info *connection)
 		FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_IOCTL_DIR | FUSE_CAP_POSIX_ACL |
 		FUSE_CAP_DONT_MASK |
 		(mount->described.stable ? FUSE_CAP_CACHE_SYMLINKS : FUSE_CAP_AUTO_INVAL_DATA);
+	if (!mount->described.stable)
+		connection->want |= FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
 	connection->want &= connection->capable;
 	connection->max_write = DN_PAYLOAD_BYTES;
 	connection->max_background = 64;
@@ -544,7 +552,11 @@ const struct fuse_lowlevel_ops dn_fuse_operations = {
 	.rename = on_rename,
 	.open = on_open,
 	.create = on_create,
+	.flush = dn_fuse_flush,
 	.release = on_release,
+	.getlk = dn_fuse_getlk,
+	.setlk = dn_fuse_setlk,
+	.flock = dn_fuse_flock,
 	.read = on_read,
 	.write = on_write,
 	.fsync = on_fsync,

@@ -19,6 +19,9 @@ extern const struct fuse_lowlevel_ops dn_fuse_operations;
 void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 		   const struct fuse_buf *message);
 
+/* The call for the request that this thread is serving. */
+struct dn_call *dn_fuse_call(fuse_req_t request);
+
 static inline fuse_ino_t dn_fuse_node_id(const struct dn_fuse_mount *mount, dn_node_id node)
 {
 	return node == mount->described.root ? FUSE_ROOT_ID : node;

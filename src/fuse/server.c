@@ -20,7 +20,9 @@
 #include "common/cleanup.h"
 #include "common/log.h"
 #include "common/thread.h"
+#include "fuse/locks.h"
 #include "fuse/operations.h"
+#include "service/files/locks.h"
 
 enum {
 	MESSAGE_BYTES = DN_PAYLOAD_BYTES + 4096,
@@ -45,7 +47,8 @@ struct dn_fuse {
 	int stop;			  /* eventfd */
 	const struct fuse_init_in *offer; /* while INIT is being answered */
 	_Atomic bool stopping;
-	_Atomic unsigned idle; /* threads that are not serving a request */
+	_Atomic unsigned idle;	  /* threads that are not serving a request */
+	_Atomic unsigned reading; /* those that may have a message not yet previewed */
 
 	pthread_mutex_t lock;
 	pthread_cond_t thread_left;
@@ -71,6 +74,27 @@ static int drop_attrs(struct dn_kernel *kernel, dn_node_id node)
 	/* A negative offset leaves the pages alone, which is what keeps this from blocking. */
 	return fuse_lowlevel_notify_inval_inode(fuse->session, dn_fuse_node_id(&fuse->mount, node),
 						-1, 0);
+}
+
+/* In this order, as a message leaves the device only for a thread that is counted. */
+static bool is_behind(struct dn_kernel *kernel)
+{
+	struct dn_fuse *fuse = DN_CONTAINER(kernel, struct dn_fuse, kernel);
+	struct pollfd now = {.fd = fuse->device, .events = POLLIN};
+
+	return (poll(&now, 1, 0) > 0 && now.revents == POLLIN) || fuse->reading;
+}
+
+static ssize_t message_read(struct dn_fuse *fuse, struct fuse_buf *message)
+{
+	fuse->reading++;
+
+	ssize_t size = read(fuse->device, message->mem, MESSAGE_BYTES);
+
+	if (size >= (ssize_t)sizeof(struct fuse_in_header))
+		dn_fuse_locks_preview(&fuse->mount, message);
+	fuse->reading--;
+	return size;
 }
 
 static void *work(void *argument);
@@ -114,7 +138,7 @@ static int device_watch(struct dn_fuse *fuse, int device, int operation)
 static bool receive(struct dn_fuse *fuse, struct fuse_buf *message)
 {
 	while (!fuse->stopping) {
-		ssize_t size = read(fuse->device, message->mem, MESSAGE_BYTES);
+		ssize_t size = message_read(fuse, message);
 		struct epoll_event event;
 
 		if (size >= (ssize_t)sizeof(struct fuse_in_header)) {
@@ -283,8 +307,9 @@ int dn_fuse_start(struct dn_files *files, uint32_t slot, struct dn_keeper *keepe
 
 	if (!fuse)
 		return dn_fail(error, -ENOMEM, "no memory to serve FUSE");
-	*fuse = (struct dn_fuse){
-		.mount = {.files = files, .slot = slot}, .kernel = {drop_attrs}, .keeper = keeper};
+	*fuse = (struct dn_fuse){.mount = {.files = files, .slot = slot},
+				 .kernel = {drop_attrs, is_behind},
+				 .keeper = keeper};
 	pthread_mutex_init(&fuse->lock, NULL);
 	pthread_cond_init(&fuse->thread_left, NULL);
 	fuse->events = fuse->stop = -1;
@@ -320,6 +345,7 @@ void dn_fuse_stop(struct dn_fuse *fuse)
 	pthread_mutex_unlock(&fuse->lock);
 
 	dn_kernel_connect(fuse->mount.files, fuse->mount.slot, NULL);
+	dn_kernel_lock_abandon(fuse->mount.files, fuse->mount.slot);
 	dn_fuse_abandon(fuse->keeper, fuse->mount.slot);
 	if (fuse->session)
 		fuse_session_destroy(fuse->session);

@@ -33,7 +33,7 @@ enum dn_op {
 
 	DN_OP_OPEN,   /* node, flags (O_) -> handle, info */
 	DN_OP_CREATE, /* node, flags (O_), mode, umask, [name] -> handle, info; -EEXIST if taken */
-	DN_OP_DUP,    /* handle, of any session of the identity -> handle, of this session */
+	DN_OP_DUP,    /* file, of any session of the identity -> handle, of this session */
 	DN_OP_CLOSE,  /* handle */
 	DN_OP_UNPIN,  /* node: a pin of it was cleared; see struct dn_session_page */
 
@@ -70,6 +70,11 @@ enum dn_op {
 	 * node, calls on it and on its entries are handed over, so that the watcher hears of them.
 	 */
 	DN_OP_WATCH,
+
+	/* On a mount without FUSE; see lock.h. A pinned node serves only to end POSIX locks. */
+	DN_OP_LOCK,	 /* file, flags, offset (a wait's id), [struct dn_file_lock] -> 0 or
+			    DN_LOCK_QUEUED */
+	DN_OP_TEST_LOCK, /* handle, [struct dn_file_lock] -> its size, [the one in its way] */
 
 	DN_OP_COUNT
 };

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "service/back/members.h"
+#include "service/files/locks.h"
 
 struct serving {
 	struct dn_call call;
@@ -78,6 +79,23 @@ static int64_t serve_setattr(struct serving *s)
 	return dn_call_setattr(&s->call, file_of(s), &attr, s->request->flags, &s->reply.info);
 }
 
+static int64_t serve_lock(struct serving *s)
+{
+	const struct dn_request *r = s->request;
+	struct dn_file_lock lock;
+
+	if (s->rest_size != sizeof(lock))
+		return -EINVAL;
+	memcpy(&lock, s->rest, sizeof(lock));
+	if (r->op == DN_OP_LOCK)
+		return dn_call_lock(&s->call, file_of(s), &lock, r->flags, r->offset);
+
+	int status = dn_call_test_lock(&s->call, r->handle, 0, &lock);
+
+	memcpy(s->payload, &lock, sizeof(lock));
+	return status ? status : (int64_t)sizeof(lock);
+}
+
 static int64_t serve_write(struct serving *s)
 {
 	const struct dn_request *r = s->request;
@@ -108,7 +126,7 @@ static int64_t serve_plain(struct serving *s)
 	case DN_OP_OPEN:
 		return serve_open(s);
 	case DN_OP_DUP:
-		return dn_call_dup(call, r->handle, &s->reply.handle);
+		return dn_call_dup(call, file_of(s), &s->reply.handle);
 	case DN_OP_CLOSE:
 		return dn_call_close(call, r->handle);
 	case DN_OP_UNPIN:
@@ -150,6 +168,9 @@ static int64_t serve_copied(struct serving *s)
 		return dn_call_lookup(call, r->node, name, &s->reply.info);
 	case DN_OP_SETATTR:
 		return serve_setattr(s);
+	case DN_OP_LOCK:
+	case DN_OP_TEST_LOCK:
+		return serve_lock(s);
 	case DN_OP_CREATE:
 		return serve_create(s);
 	case DN_OP_MAKE:
@@ -180,6 +201,8 @@ static int names_in(uint16_t op)
 {
 	switch (op) {
 	case DN_OP_SETATTR:
+	case DN_OP_LOCK:
+	case DN_OP_TEST_LOCK:
 		return 0;
 	case DN_OP_LOOKUP:
 	case DN_OP_CREATE:

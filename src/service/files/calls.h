@@ -72,7 +72,7 @@ ssize_t dn_call_readdir(struct dn_call *call, struct dn_file_ref dir, uint64_t o
 int dn_call_statfs(struct dn_call *call, dn_node_id node, struct dn_usage *usage);
 
 int dn_call_open(struct dn_call *call, dn_node_id node, uint32_t flags, struct dn_opened *opened);
-int dn_call_dup(struct dn_call *call, dn_handle_id handle, dn_handle_id *copy);
+int dn_call_dup(struct dn_call *call, struct dn_file_ref file, dn_handle_id *copy);
 int dn_call_close(struct dn_call *call, dn_handle_id handle);
 void dn_call_unpin(struct dn_call *call);
 

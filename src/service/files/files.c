@@ -92,6 +92,8 @@ int dn_files_open(struct dn_keeper *keeper, struct dn_files **opened, struct dn_
 		dn_error_set(error, "no memory for the file table");
 	else
 		status = kept_open(files, keeper, error);
+	if (!status && (status = dn_arbiter_open(&files->arbiter, &files->kept->claims)))
+		dn_error_set(error, "no memory for the table of locks");
 	if (status) {
 		dn_files_close(files);
 		return status;
@@ -130,6 +132,7 @@ void dn_files_close(struct dn_files *files)
 		layers_let_go(files);
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++)
 		dn_region_close(&files->identities[slot].view);
+	dn_arbiter_close(&files->arbiter);
 	dn_table_clear(&files->by_ino, NULL, NULL);
 	dn_slots_destroy(&files->node_slots);
 	dn_slots_destroy(&files->handle_slots);

@@ -10,6 +10,7 @@
 #include "service/files/attrs.h"
 #include "service/files/hidden.h"
 #include "service/files/intents.h"
+#include "service/files/locks.h"
 #include "service/files/nodes.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
@@ -34,8 +35,7 @@ static struct dn_kept_handle *record_of(struct dn_files *files, dn_handle_id id)
 	return &files->kept->handles[(uint32_t)id % DN_HANDLES_MAX];
 }
 
-/* Returns the node of the caller's handle, or 0. */
-static dn_node_id handle_read(const struct dn_call *call, dn_handle_id id, uint32_t *flags)
+dn_node_id dn_handle_node(const struct dn_call *call, dn_handle_id id, uint32_t *flags)
 {
 	if (!id || (uint32_t)id >= call->files->kept->handle_limit)
 		return 0;
@@ -53,7 +53,7 @@ int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
 		struct dn_vnode **node, uint32_t *flags)
 {
 	uint32_t has = O_RDONLY;
-	dn_node_id id = file.handle ? handle_read(call, file.handle, &has) : file.node;
+	dn_node_id id = file.handle ? dn_handle_node(call, file.handle, &has) : file.node;
 
 	if (!id || (wanted & ~dn_open_rights(has)))
 		return -EBADF;
@@ -122,6 +122,7 @@ static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t f
 	if (index >= files->kept->handle_limit)
 		files->kept->handle_limit = index + 1;
 	call->intent->handle = (dn_handle_id)dn_next_generation(files) << 32 | index;
+	handle->description = call->intent->handle;
 	handle->id = call->intent->handle;
 	files->handle_count++;
 	return 0;
@@ -134,7 +135,10 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 
 	if (handle->id != id)
 		return;
-	if (handle->owner == DN_OWNER_KERNEL)
+
+	bool kernel = handle->owner == DN_OWNER_KERNEL;
+
+	if (kernel)
 		dn_sharing_kernel_opened(node);
 	dn_sharing_count(node, handle->flags, -1);
 
@@ -144,6 +148,7 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 	dn_slots_give(&files->handle_slots, (uint32_t)id);
 	pthread_mutex_unlock(&files->lock);
 
+	dn_locks_handle_closed(node, id, kernel);
 	dn_hidden_release(node);
 	if (!node->opens.all && node->lower)
 		DN_NODE_CALL(node, idle);
@@ -158,7 +163,7 @@ static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t ope
 	if (!call->intent)
 		dn_intent_end(dn_intent_prepare(call, DN_INTENT_OPEN), 0);
 	opened->keep_pages = false;
-	if (handle_read(call, call->intent->handle, &flags) != node->id) {
+	if (dn_handle_node(call, call->intent->handle, &flags) != node->id) {
 		flags = call->identity ? open_flags & O_ACCMODE
 				       : dn_sharing_kernel_opens(call, node, open_flags, opened);
 
@@ -216,7 +221,7 @@ void dn_handles_close_if(struct dn_files *files,
 int dn_call_close(struct dn_call *call, dn_handle_id handle)
 {
 	uint32_t flags = 0;
-	dn_node_id node = handle_read(call, handle, &flags);
+	dn_node_id node = dn_handle_node(call, handle, &flags);
 
 	if (node && call->identity && (flags & DN_HANDLE_KERNEL))
 		return -EBADF;
@@ -294,12 +299,12 @@ int dn_call_open(struct dn_call *call, dn_node_id id, uint32_t flags, struct dn_
 	return open_node(call, node, flags, opened);
 }
 
-int dn_call_dup(struct dn_call *call, dn_handle_id handle, dn_handle_id *copy)
+int dn_call_dup(struct dn_call *call, struct dn_file_ref file, dn_handle_id *copy)
 {
 	dn_autoput struct dn_vnode *node = NULL;
 	struct dn_opened opened = {0};
 	uint32_t flags;
-	int status = dn_file_get(call, (struct dn_file_ref){.handle = handle}, 0, &node, &flags);
+	int status = dn_file_get(call, file, 0, &node, &flags);
 
 	if (status)
 		return status;
@@ -308,6 +313,9 @@ int dn_call_dup(struct dn_call *call, dn_handle_id handle, dn_handle_id *copy)
 
 	dn_intent_replay(call);
 	status = handle_open(call, node, flags, &opened);
+	if (!status && dn_handle_node(call, file.handle, &flags))
+		record_of(call->files, opened.handle)->description =
+			record_of(call->files, file.handle)->description;
 	*copy = opened.handle;
 	return status;
 }

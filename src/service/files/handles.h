@@ -4,6 +4,9 @@
 
 #include "service/files/state.h"
 
+/* Returns the node of the caller's handle, or 0. It asks nothing of the layer. */
+dn_node_id dn_handle_node(const struct dn_call *call, dn_handle_id id, uint32_t *flags);
+
 /* Takes a reference to the node of a file that the caller has open, with the DN_MAY_ rights wanted.
  * flags, unless NULL, receives the handle's. */
 int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,

@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 
+#include "service/files/claims.h"
 #include "service/files/clients.h"
 
 enum {
@@ -63,7 +64,8 @@ struct dn_kept_handle {
 	_Atomic uint32_t flags;
 	_Atomic uint32_t owner;
 	_Atomic uint32_t session;
-	_Atomic uint64_t borrowers; /* the identities that may use a handle of the kernel's */
+	_Atomic uint64_t borrowers;	  /* the identities that may use a handle of the kernel's */
+	_Atomic dn_handle_id description; /* the open file: the id of its first handle */
 };
 
 enum dn_intent_state {
@@ -130,6 +132,7 @@ struct dn_kept {
 	struct dn_intent intents[DN_INTENTS_MAX];
 	uint32_t next_ticket;
 	struct dn_kept_ticket tickets[DN_TICKETS_MAX];
+	struct dn_kept_claims claims;
 	struct dn_kept_handle handles[DN_HANDLES_MAX];
 	alignas(4096) struct dn_kept_node nodes[DN_NODES_MAX];
 };

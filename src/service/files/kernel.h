@@ -11,6 +11,8 @@ struct dn_kernel {
 	/* Makes the kernel forget a node's attributes, without blocking. Gives -ENOENT if it has no
 	 * such inode. */
 	int (*drop_attrs)(struct dn_kernel *self, dn_node_id node);
+	/* Whether it has sent a request that dn_kernel_lock_release() may yet be called for. */
+	bool (*is_behind)(struct dn_kernel *self);
 };
 
 struct dn_kernel_mount {

@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "service/files/hidden.h"
 #include "service/files/intents.h"
+#include "service/files/locks.h"
 #include "service/files/names.h"
 #include "service/files/nodes.h"
 
@@ -121,5 +122,6 @@ void dn_files_recover(struct dn_files *files)
 	}
 	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++)
 		dn_hidden_tidy(&files->mounts[slot]);
+	dn_locks_recover(files);
 	dn_sessions_sweep(files);
 }

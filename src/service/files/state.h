@@ -6,7 +6,7 @@
  *	2. nodes: a directory before what it holds, and directories before other files. Only a
  *	   rename holds two nodes of which neither holds the other;
  *	3. a mount's hidden_lock or kernel_lock;
- *	4. the table's lock, listing_lock or replay_lock;
+ *	4. the table's lock, listing_lock or replay_lock, or the arbiter's;
  *	5. an identity's lock.
  *
  * Those of 4 and 5 are never held across a call to a layer.
@@ -18,6 +18,7 @@
 #include "common/region.h"
 #include "common/table.h"
 #include "ring/view.h"
+#include "service/files/arbiter.h"
 #include "service/files/kept.h"
 #include "service/files/kernel.h"
 #include "service/files/slots.h"
@@ -136,6 +137,8 @@ struct dn_files {
 	struct dn_intent *left[DN_INTENTS_MAX]; /* by a dead service; guarded by replay_lock */
 	_Atomic uint32_t left_count;
 	uint64_t replay_deadline_ns;
+
+	struct dn_arbiter arbiter;
 
 	void (*settle)(void *context);
 	void *settle_context;
