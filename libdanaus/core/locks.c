@@ -63,10 +63,11 @@ static long bell_await(_Atomic uint32_t *bell, uint32_t seen)
 static long lock_wait(const struct dn_file *file, struct dn_file_lock *lock)
 {
 	const struct dn_ring_client *client = &dn_session.client;
-	_Atomic uint32_t *bell = &client->segment->lock_bells[dn_session_slot(client->session)];
 	/* No other wait of the process has its lock at this address. */
 	struct dn_request request = {
 		.op = DN_OP_LOCK, .flags = DN_LOCK_WAIT, .offset = (uintptr_t)lock};
+	_Atomic uint32_t *bell =
+		&client->segment->lock_bells[dn_lock_bell(client->session, request.offset)];
 
 	for (;;) {
 		uint32_t seen = atomic_load(bell);

@@ -1,7 +1,7 @@
 /* File locks, as the service and its clients describe them.
  *
  * A client waits for one outside the ring, where a signal can reach it and it occupies nothing. It
- * reads its session's bell in lock_bells, sends DN_OP_LOCK with DN_LOCK_WAIT and an id of its own,
+ * chooses an id, reads that wait's bell in lock_bells, sends DN_OP_LOCK with DN_LOCK_WAIT,
  * and on DN_LOCK_QUEUED sleeps while the bell reads the same. Then it asks again with that id,
  * which first ends the earlier wait; to give up, it leaves out DN_LOCK_WAIT. If the lock became its
  * own meanwhile, either request succeeds.
@@ -11,6 +11,9 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <sys/file.h>
+
+#include "common/util.h"
+#include "ring/sizes.h"
 
 #define DN_RANGE_END ((uint64_t)INT64_MAX)
 
@@ -35,6 +38,11 @@ struct dn_file_lock {
 	uint32_t kind;
 	int32_t pid; /* of the holder; a client's is ignored */
 };
+
+static inline uint32_t dn_lock_bell(uint32_t session, uint64_t wait_id)
+{
+	return dn_mix(dn_mix(wait_id) + session) % DN_LOCK_BELLS;
+}
 
 static inline struct dn_file_lock dn_file_lock_of_flock(int operation)
 {

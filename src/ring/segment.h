@@ -81,7 +81,7 @@ struct dn_ring_segment {
 	struct dn_buffer buffers[DN_BUFFERS_MAX];
 
 	alignas(4096) struct dn_session_page sessions[DN_SESSIONS_MAX];
-	_Atomic uint32_t lock_bells[DN_SESSIONS_MAX]; /* futexes; see lock.h */
+	_Atomic uint32_t lock_bells[DN_LOCK_BELLS]; /* futexes; see lock.h */
 	_Atomic uint8_t hints[DN_PAGE_HINTS];
 	alignas(4096) char payloads[DN_BUFFERS_MAX][DN_PAYLOAD_BYTES];
 };

@@ -7,6 +7,7 @@ enum {
 	DN_IDENTITIES_MAX = 64, /* attached at once, per pool; the rest stay on FUSE */
 	DN_SESSIONS_MAX = 2048, /* processes attached at once, per identity; likewise */
 	DN_BUFFERS_MAX = 512,	/* calls in flight, per identity; the rest wait */
+	DN_LOCK_BELLS = 1024,	/* that waiters for locks share, per identity */
 	DN_PAYLOAD_BYTES = 1 << 20,
 	DN_MOUNTS_MAX = 1024,
 };

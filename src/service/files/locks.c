@@ -203,21 +203,21 @@ static int lock_request(struct dn_call *call, struct dn_file_ref file, uint64_t 
 	return dn_arbiter_request(arbiter, &wanted, wait);
 }
 
-static void bell_ring(struct dn_identity *identity, uint32_t slot)
+static void bell_ring(struct dn_identity *identity, uint32_t bell)
 {
 	DN_GUARD(&identity->lock);
 
 	if (!identity->segment)
 		return;
-	identity->segment->lock_bells[slot]++;
-	dn_futex_wake(&identity->segment->lock_bells[slot], INT_MAX);
+	identity->segment->lock_bells[bell]++;
+	dn_futex_wake(&identity->segment->lock_bells[bell], INT_MAX);
 }
 
 /* The client learns the outcome by asking again. */
 static void client_wake(const struct dn_lock_wait *wait, int status)
 {
 	(void)status;
-	bell_ring(wait->context, dn_session_slot(wait->session) % DN_SESSIONS_MAX);
+	bell_ring(wait->context, dn_lock_bell(wait->session, wait->id));
 }
 
 int dn_call_lock(struct dn_call *call, struct dn_file_ref file, const struct dn_file_lock *lock,
@@ -395,7 +395,8 @@ void dn_locks_recover(struct dn_files *files)
 			claims_end(files, claim->file, claim->handle, true);
 	}
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
-		for (uint32_t i = 0; i < files->kept->identities[slot].session_limit; i++)
+		for (uint32_t i = 0;
+		     files->kept->identities[slot].session_limit && i < DN_LOCK_BELLS; i++)
 			bell_ring(&files->identities[slot], i);
 	}
 }
