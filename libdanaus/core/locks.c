@@ -179,14 +179,21 @@ static long flock_act(struct dn_target *target, const long *args)
 	return lock_set(target->file, &lock, !(operation & LOCK_NB));
 }
 
+static long serve_light(const struct dn_syscall *call, dn_action *action)
+{
+	int fd = (int)call->args[0];
+
+	return dn_table_is_light(fd) ? dn_serve_fd(fd, &call->args[1], 0, action) : DN_HAND_OVER;
+}
+
 long dn_serve_lock(const struct dn_syscall *call)
 {
-	return dn_serve_fd((int)call->args[0], &call->args[1], 0, fcntl_act);
+	return serve_light(call, fcntl_act);
 }
 
 long dn_serve_flock(const struct dn_syscall *call)
 {
-	return dn_serve_fd((int)call->args[0], &call->args[1], 0, flock_act);
+	return serve_light(call, flock_act);
 }
 
 void dn_locks_close(const struct dn_file *file)

@@ -26,13 +26,21 @@ COMMANDS = {
 
 def call(name: str, *arguments: object) -> str:
     result = getattr(LIBRARY, PREFIX + name)(*arguments)
-    return errno.errorcode[ctypes.get_errno()].replace("DEADLOCK", "DEADLK") if result < 0 else str(result)
+    return (
+        errno.errorcode[ctypes.get_errno()].replace("DEADLOCK", "DEADLK")
+        if result < 0
+        else str(result)
+    )
 
 
-def lock(how: str, kind: str, mode: str, fd: int, start: int = 0, size: int = 0, whence: int = 0) -> str:
+def lock(
+    how: str, kind: str, mode: str, fd: int, start: int = 0, size: int = 0, whence: int = 0
+) -> str:
     if kind == "flock":
         return call("flock", fd, OPERATIONS[mode] | (fcntl.LOCK_NB if how == "try" else 0))
-    given = ctypes.create_string_buffer(struct.pack(FLOCK_FORMAT, TYPES[mode], whence, start, size, 0))
+    given = ctypes.create_string_buffer(
+        struct.pack(FLOCK_FORMAT, TYPES[mode], whence, start, size, 0)
+    )
     result = call("fcntl", fd, COMMANDS[kind][how], given)
     if how != "test" or result != "0":
         return result

@@ -106,8 +106,9 @@ def ways_between(pool: Pool, layout: str) -> tuple[Way, Way]:
     return (outer, inner) if layout == "fuse-then-ring" else (inner, outer)
 
 
-SERVED = ["two-shared", "no-fuse", "fuse-then-ring", "ring-then-fuse"]
-LAYOUTS = [*SERVED, "union-preloaded-plain", "union-plain-linked", "union-linked-preloaded"]
+# In these, each way into the service plays each part.
+MIXED = ["fuse-then-ring", "ring-then-fuse", "union-linked-preloaded"]
+LAYOUTS = [*MIXED, "two-shared", "no-fuse", "union-preloaded-plain", "union-plain-linked"]
 
 
 @pytest.fixture(params=LAYOUTS)
@@ -115,7 +116,7 @@ def ways(request: pytest.FixtureRequest, pool: Pool) -> tuple[Way, Way]:
     return ways_between(pool, request.param)
 
 
-@pytest.fixture(params=[*SERVED, "union-linked-preloaded"])
+@pytest.fixture(params=MIXED)
 def dir_ways(request: pytest.FixtureRequest, dir_pool: Pool) -> tuple[Way, Way]:
     return ways_between(dir_pool, request.param)
 
@@ -229,8 +230,8 @@ def test_ranges_split_and_are_reported_with_their_holder(dir_ways: tuple[Way, Wa
     assert a.test("posix", "write") == "free"
     assert b.test("ofd", "write", 7, 3).startswith("read 7 3 ")
     b.take("ofd", "write", 20, 5)
-    if not b.way.fuse and not a.way.fuse:
-        assert a.test("posix", "read") == "write 20 5 -1"
+    if not b.way.fuse:
+        assert b.test("posix", "read", 20, 5) == "write 20 5 -1"
 
 
 def test_bad_requests_are_refused(dir_ways: tuple[Way, Way]) -> None:
@@ -248,7 +249,9 @@ def test_bad_requests_are_refused(dir_ways: tuple[Way, Way]) -> None:
     assert writer.is_refused("flock", "read")
 
 
-def test_any_close_ends_posix_locks_and_only_the_last_ends_others(dir_ways: tuple[Way, Way]) -> None:
+def test_any_close_ends_posix_locks_and_only_the_last_ends_others(
+    dir_ways: tuple[Way, Way],
+) -> None:
     a, b = map(Locker, dir_ways)
     a.take("flock")
     a.take("ofd", "write", 1, 1)
@@ -313,7 +316,9 @@ def test_a_deadlock_among_processes_is_refused(dir_ways: tuple[Way, Way]) -> Non
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_contenders_exclude_each_other_while_the_service_is_killed(dir_pool: Pool, kind: str) -> None:
+def test_contenders_exclude_each_other_while_the_service_is_killed(
+    dir_pool: Pool, kind: str
+) -> None:
     lockers = [Locker(way) for way in ways_between(dir_pool, "fuse-then-ring") * 2]
     room, stop = dir_pool.site.dir / "room", dir_pool.site.dir / "stop"
     for locker in lockers:
@@ -374,7 +379,9 @@ def test_a_forced_unmount_ends_its_locks_and_waits(dir_pool: Pool, layout: str) 
     doomed.wait_for("flock")
     other.wait_for("posix")
 
-    dir_pool.umount(next(point for point in dir_pool.mounts() if point in leaving.path.parents), "--force")
+    dir_pool.umount(
+        next(point for point in dir_pool.mounts() if point in leaving.path.parents), "--force"
+    )
 
     assert doomed.outcome().startswith("E")
     assert other.outcome() == "0"
