@@ -11,7 +11,8 @@
 static const struct dn_command *const commands[] = {
 	&dn_command_pool_create, &dn_command_pool_list, &dn_command_pool_destroy,
 	&dn_command_mount,	 &dn_command_umount,	&dn_command_exec,
-	&dn_command_env,	 &dn_command_status,
+	&dn_command_env,	 &dn_command_status,	&dn_command_check,
+	&dn_command_flatten,
 };
 
 /* If the command's name begins with this word, returns the rest of it: "" or " SECOND". */

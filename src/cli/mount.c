@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
+#include "cli/tree.h"
 #include "engine/engine.h"
 #include "engine/wait.h"
 #include "libservices/path.h"
@@ -38,9 +39,13 @@ static const char *path_take(const struct dn_arguments *arguments, const char *p
 	return json_string_value(json_array_get(strings, json_array_size(strings) - 1));
 }
 
-static int lowers_take(const struct dn_arguments *arguments, struct dn_tree *tree, json_t *strings)
+int dn_tree_take_union(const struct dn_arguments *arguments, const char *lowers, const char *upper,
+		       struct dn_tree *tree, json_t *strings)
 {
-	for (const char *next = arguments->options[MOUNT_LOWER];; next++) {
+	tree->consistency = upper ? DN_EXCLUSIVE : DN_IMMUTABLE;
+	if (upper && !(tree->upper = path_take(arguments, upper, strlen(upper), strings)))
+		return DN_EXIT_USAGE;
+	for (const char *next = lowers;; next++) {
 		size_t length = strcspn(next, ":");
 		const char *path = path_take(arguments, next, length, strings);
 
@@ -63,8 +68,6 @@ static int lowers_take(const struct dn_arguments *arguments, struct dn_tree *tre
 static int union_take(const struct dn_arguments *arguments, struct dn_mount_record *record,
 		      json_t *strings)
 {
-	const char *upper = arguments->options[MOUNT_UPPER];
-
 	if (arguments->options[MOUNT_PATH])
 		return dn_command_misused(
 			arguments, "--path is for a plain mount and --lower for a union; give "
@@ -73,13 +76,8 @@ static int union_take(const struct dn_arguments *arguments, struct dn_mount_reco
 		return dn_command_misused(arguments,
 					  "a union's lower layers are immutable and its upper one "
 					  "exclusive; drop --consistency");
-	record->tree.consistency = upper ? DN_EXCLUSIVE : DN_IMMUTABLE;
-	if (upper) {
-		record->tree.upper = path_take(arguments, upper, strlen(upper), strings);
-		if (!record->tree.upper)
-			return DN_EXIT_USAGE;
-	}
-	return lowers_take(arguments, &record->tree, strings);
+	return dn_tree_take_union(arguments, arguments->options[MOUNT_LOWER],
+				  arguments->options[MOUNT_UPPER], &record->tree, strings);
 }
 
 static int plain_take(const struct dn_arguments *arguments, struct dn_mount_record *record,

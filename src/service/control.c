@@ -27,6 +27,8 @@ static const struct request {
 	{"umount-begin", dn_request_umount_begin, false},
 	{"umount-cancel", dn_request_umount_cancel, false},
 	{"umount-finish", dn_request_umount_finish, false},
+	{"check", dn_request_check, false},
+	{"flatten", dn_request_flatten, false},
 };
 
 bool dn_control_abandoned(const struct dn_control_call *call)

@@ -31,7 +31,8 @@ struct dn_control_call {
 typedef int dn_request_handler(struct dn_control_call *call);
 
 dn_request_handler dn_request_status, dn_request_mount, dn_request_mount_withdraw,
-	dn_request_umount_begin, dn_request_umount_cancel, dn_request_umount_finish;
+	dn_request_umount_begin, dn_request_umount_cancel, dn_request_umount_finish,
+	dn_request_check, dn_request_flatten;
 
 /* The connection has ended, perhaps halfway through unmounting. */
 void dn_request_umount_abandon(struct dn_connection *connection);
