@@ -242,8 +242,7 @@ def test_a_killed_mount_command_leaves_what_umount_can_clear(site: Site, dir_poo
 @pytest.mark.parametrize("path", ["ring", "fuse"])
 def test_a_busy_mount_stays_usable_until_forced(site: Site, union: Union, path: str) -> None:
     script = f"exec 3>{union.point}/f; while echo $$ && read line; do echo $line >&3; done"
-    start = union.pool.start if path == "ring" else site.start
-    holder = start("sh", "-c", script)
+    holder = union.pool.start_on(path, "sh", "-c", script)
     holder.hear()
 
     site.refused(1, f"{union.point} is busy.*--force", "umount", union.pool.name, union.point)

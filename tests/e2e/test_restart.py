@@ -29,8 +29,7 @@ os.close(fd)
 @pytest.mark.parametrize("path", ["ring", "fuse"])
 def test_a_program_goes_on_with_its_unflushed_file(site: Site, union: Union, path: str) -> None:
     pool, lines = union.pool, ["first", "second", "third", "last"]
-    start = pool.start if path == "ring" else site.start
-    writer = start(*PYTHON, WRITER, union.point / "f")
+    writer = pool.start_on(path, *PYTHON, WRITER, union.point / "f")
 
     for line in lines:
         before = pool.calls()

@@ -38,6 +38,10 @@ class Pool:
         """Under `danaus exec`, as are run() and sh()."""
         return self.site.start(self.site.command, "exec", self.name, "--", *words, **options)
 
+    def start_on(self, path: str, *words: Word) -> Program:
+        """On the "ring", or outside the pool and so on "fuse"."""
+        return self.start(*words) if path == "ring" else self.site.start(*words)
+
     def run(self, *words: Word, check: bool = True, **options: Any) -> Result:
         return self.start(*words, **options).finish(check)
 
