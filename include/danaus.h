@@ -13,6 +13,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
@@ -139,7 +140,7 @@ void danaus_seekdir(DANAUS_DIR *dir, long position);
 int danaus_dirfd(DANAUS_DIR *dir);
 int danaus_closedir(DANAUS_DIR *dir);
 
-/* These two have no namesake. */
+/* The rest have no namesake. */
 
 /* Turns fd and its duplicates into ordinary kernel descriptors, which anything may use. Returns 0,
  * or -1 with errno set: to EOPNOTSUPP for a file in a mount without FUSE. */
@@ -148,6 +149,70 @@ int danaus_make_real(int fd);
 /* Call after changing the process's groups, capabilities, root or namespaces. It makes all
  * descriptors real, and the next call attaches to the pool anew. */
 void danaus_refresh(void);
+
+/* Shared buffers: memory that the service reads and writes in place, which saves a copy. */
+
+/* Returns zeroed, page-aligned memory, or NULL with errno set. If it cannot be shared it is
+ * ordinary memory, and works as well. A forked child finds zeros in it. */
+void *danaus_buffer_alloc(size_t size);
+
+/* Takes what danaus_buffer_alloc() returned, or NULL. No call or request may still be using it. */
+void danaus_buffer_free(void *buffer);
+
+/* Returns 1 if the service can reach all of the range in place, and else 0. */
+int danaus_buffer_is_shared(const void *start, size_t size);
+
+/* Batches: many requests in flight from one thread. Threads may also share a batch. */
+typedef struct danaus_batch DANAUS_BATCH;
+
+#define DANAUS_BATCH_DEPTH_MAX 4096
+
+enum danaus_op {
+	DANAUS_OP_READ = 1,  /* as pread() */
+	DANAUS_OP_WRITE = 2, /* as pwrite() */
+	/* These two begin when the batch's earlier writes to the descriptor have ended. */
+	DANAUS_OP_FSYNC = 3,
+	DANAUS_OP_FDATASYNC = 4
+};
+
+/* Flags of a write, as RWF_DSYNC and RWF_APPEND. */
+#define DANAUS_WRITE_DSYNC 0x1U
+#define DANAUS_WRITE_APPEND 0x2U
+
+struct danaus_request {
+	uint16_t op;
+	uint16_t flags;
+	int32_t fd;
+	void *buffer; /* borrowed until the completion has been collected */
+	size_t size;
+	int64_t offset;
+	uint64_t user_data;
+	uint64_t reserved[3]; /* must be 0 */
+};
+
+struct danaus_completion {
+	uint64_t user_data;
+	int64_t result; /* a count of bytes, 0 for a sync, or minus an error number */
+};
+
+/* depth bounds the requests that are submitted and not yet collected. Returns NULL with errno set
+ * to EINVAL or ENOMEM. A forked child finds the batch empty. */
+DANAUS_BATCH *danaus_batch_create(unsigned depth);
+
+/* Copies and starts requests. Returns how many of the first it took: each will have one completion.
+ * If it could not take even one, returns -1 with errno set: to EAGAIN if the batch is full, or to
+ * EINVAL for an unknown op or flag, or a reserved field that is not 0. */
+int danaus_batch_submit(DANAUS_BATCH *batch, const struct danaus_request *requests, unsigned count);
+
+/* Collects up to max completions and returns their number. First it waits until min are ready, no
+ * request is left in progress, the timeout passes or a signal is caught. The timeout is relative,
+ * and NULL means none; a min of 0 polls. Returns -1 with errno set: to EINTR if a signal came and
+ * nothing was ready, or to EINVAL. */
+int danaus_batch_wait(DANAUS_BATCH *batch, struct danaus_completion *completions, unsigned min,
+		      unsigned max, const struct timespec *timeout);
+
+/* Finishes the requests in progress, and discards all completions. Takes NULL too. */
+void danaus_batch_destroy(DANAUS_BATCH *batch);
 
 #ifdef __cplusplus
 }

@@ -7,7 +7,7 @@ add_library(dn_front OBJECT
   core/lifecycle.c core/listing.c core/mountinfo.c core/names.c core/nodes.c core/open.c core/own.c
   core/places.c core/private.c core/real.c core/scratch.c core/seek.c core/serve.c core/session.c
   core/storage.c core/survey.c core/table.c core/transfer.c core/walk.c core/xattrs.c core/locks.c
-  ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
+  core/shared.c ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
 target_link_libraries(dn_front PUBLIC dn_freestanding)
 
 add_library(danaus-preload SHARED preload/main.c preload/legacy.c)
@@ -15,7 +15,8 @@ target_link_libraries(danaus-preload PRIVATE dn_front dn_hook dn_runtime)
 
 # This one uses the C library, so it takes the objects without their flags.
 add_library(danaus-library SHARED
-  api/api.c api/attributes.c api/directory.c api/files.c api/fork.c api/names.c
+  api/api.c api/attributes.c api/batch.c api/buffers.c api/directory.c api/files.c api/fork.c
+  api/names.c api/operation.c
   $<TARGET_OBJECTS:dn_front> $<TARGET_OBJECTS:dn_runtime>)
 set_target_properties(danaus-library PROPERTIES
   OUTPUT_NAME danaus VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}

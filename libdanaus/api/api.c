@@ -33,6 +33,8 @@ long dn_api_run(long number, long a, long b, long c, long d, long e, long f)
 
 	enum dn_verdict verdict = dn_front_dispatch(&call);
 
+	if (verdict == DN_ANSWERED && number == SYS_openat && call.number >= 0)
+		dn_api_bequeath((int)call.number);
 	if (verdict == DN_ANSWERED)
 		return call.number;
 

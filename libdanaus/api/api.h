@@ -28,6 +28,12 @@ static inline long dn_api_result(long result)
 #define dn_api_sys(...) DN_API_ARGS(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
 #define dn_api(...) dn_api_result(dn_api_sys(__VA_ARGS__))
 
+/* Finishes every batch's requests on fd, which is about to be closed. */
+void dn_batches_settle(int fd);
+
+/* Lets a fork that is under way pass on fd, which has just been opened. */
+void dn_api_bequeath(int fd);
+
 /* The handlers for pthread_atfork(3). */
 void dn_api_before_fork(void);
 void dn_api_after_fork_in_parent(void);

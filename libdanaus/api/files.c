@@ -39,6 +39,7 @@ int danaus_creat(const char *path, mode_t mode)
 
 int danaus_close(int fd)
 {
+	dn_batches_settle(fd);
 	return (int)dn_api(SYS_close, fd);
 }
 
@@ -56,6 +57,7 @@ int danaus_dup2(int fd, int to)
 
 int danaus_dup3(int fd, int to, int flags)
 {
+	dn_batches_settle(to);
 	return (int)dn_api(SYS_dup3, fd, to, flags);
 }
 

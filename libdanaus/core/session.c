@@ -12,6 +12,7 @@
 #include "core/kernel.h"
 #include "core/own.h"
 #include "core/private.h"
+#include "core/shared.h"
 #include "runtime/socket.h"
 
 /* dn_own.session_users counts the ring calls in flight, beneath this flag. */
@@ -222,6 +223,7 @@ static void learn_identity(void)
 static void let_go(void)
 {
 	dn_cache_retire();
+	dn_shared_withdraw(true);
 	unmap_ring();
 	dn_private_close(DN_PRIVATE_SOCKET);
 }
@@ -274,7 +276,7 @@ static void leave(void)
 	dn_unlock();
 }
 
-int dn_call_begin(struct dn_ring_call *call)
+static inline int enter(struct dn_ring_call *call, typeof(dn_ring_begin) *begin)
 {
 	uint32_t users = atomic_load(&dn_own.session_users);
 
@@ -283,11 +285,21 @@ int dn_call_begin(struct dn_ring_call *call)
 			return -ENOTCONN;
 	while (!atomic_compare_exchange_weak(&dn_own.session_users, &users, users + 1));
 
-	int result = dn_ring_begin(&dn_session.client, call);
+	int result = begin(&dn_session.client, call);
 
 	if (result < 0)
 		leave();
 	return result;
+}
+
+int dn_call_begin(struct dn_ring_call *call)
+{
+	return enter(call, dn_ring_begin);
+}
+
+int dn_call_try_begin(struct dn_ring_call *call)
+{
+	return enter(call, dn_ring_try_begin);
 }
 
 long dn_call_send(struct dn_ring_call *call)

@@ -43,6 +43,7 @@ int dn_session_exchange(struct dn_attach_request *request, struct dn_attach_repl
 
 /* As dn_ring_begin() and its fellows. dn_call_send() returns the reply's result. */
 int dn_call_begin(struct dn_ring_call *call);
+int dn_call_try_begin(struct dn_ring_call *call);
 long dn_call_send(struct dn_ring_call *call);
 void dn_call_end(struct dn_ring_call *call);
 

@@ -7,6 +7,7 @@
 #include "core/kernel.h"
 #include "core/real.h"
 #include "core/session.h"
+#include "core/shared.h"
 
 enum {
 	SERVED_RWF = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND,
@@ -81,11 +82,13 @@ static __attribute__((noinline)) long read_by_ring(const struct dn_file *file,
 	do {
 		size = dn_min(transfer->size - done, DN_PAYLOAD_BYTES);
 		call.request = dn_request_for(file, DN_OP_READ, offset + done);
+		call.request.shared = dn_shared_step(transfer->parts, done, &size, true);
 		call.request.size = size;
 		result = dn_call_send(&call);
 		if (result < 0 || (size_t)result > size)
 			break;
-		copy_parts(transfer, done, call.payload, result, false);
+		if (!call.request.shared)
+			copy_parts(transfer, done, call.payload, result, false);
 		done += result;
 	} while ((size_t)result == size && done < transfer->size);
 	dn_call_end(&call);
@@ -139,8 +142,11 @@ long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *tra
 		size = dn_min(transfer->size - progress->done, DN_PAYLOAD_BYTES);
 		call.request = dn_request_for(file, DN_OP_WRITE, progress->offset + progress->done);
 		call.request.flags = progress->flags;
+		call.request.shared = dn_shared_step(transfer->parts, progress->done, &size,
+						     transfer->size > DN_PAYLOAD_BYTES);
 		call.request.payload_size = (uint32_t)size;
-		copy_parts(transfer, progress->done, call.payload, size, true);
+		if (!call.request.shared)
+			copy_parts(transfer, progress->done, call.payload, size, true);
 		result = dn_call_send(&call);
 		if (result < 0)
 			break;

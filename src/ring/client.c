@@ -83,6 +83,15 @@ static int buffer_claim_lowest(const struct dn_ring_client *client)
 	}
 }
 
+static void call_prepare(const struct dn_ring_client *client, struct dn_ring_call *call,
+			 uint32_t index)
+{
+	call->request = (struct dn_request){0};
+	call->payload = client->segment->payloads[index];
+	call->buffer = index;
+	call->serial = 0;
+}
+
 int dn_ring_begin(const struct dn_ring_client *client, struct dn_ring_call *call)
 {
 	int index = atomic_load_explicit(&usual_buffer, memory_order_relaxed);
@@ -93,10 +102,19 @@ int dn_ring_begin(const struct dn_ring_client *client, struct dn_ring_call *call
 			return index;
 		atomic_store_explicit(&usual_buffer, index, memory_order_relaxed);
 	}
-	call->request = (struct dn_request){0};
-	call->payload = client->segment->payloads[index];
-	call->buffer = index;
+	call_prepare(client, call, index);
 	return 0;
+}
+
+int dn_ring_try_begin(const struct dn_ring_client *client, struct dn_ring_call *call)
+{
+	for (uint32_t index = DN_BUFFERS_RESERVED; index < DN_BUFFERS_MAX; index++) {
+		if (buffer_claim(client, index)) {
+			call_prepare(client, call, index);
+			return 0;
+		}
+	}
+	return -EAGAIN;
 }
 
 void dn_ring_end(const struct dn_ring_client *client, struct dn_ring_call *call)
@@ -171,23 +189,39 @@ static bool flight_yield(const struct flight *flight, struct dn_station *station
 	return true;
 }
 
-static void flight_hand_over(const struct flight *flight, uint32_t cpu)
+static struct dn_station *flight_queue(const struct flight *flight, uint32_t cpu,
+				       struct dn_route *route)
 {
 	/* Orders the serial before the route. A new service writes routes and then reads serials,
 	 * so it finds every request that went by an old route. */
 	atomic_thread_fence(memory_order_seq_cst);
+	*route = route_of(flight->segment, cpu);
 
-	struct dn_route route = route_of(flight->segment, cpu);
-	struct dn_station *station = &flight->segment->rings[route.group].stations[route.station];
+	struct dn_station *station = &flight->segment->rings[route->group].stations[route->station];
 
 	dn_queue_post(&station->queue, flight->index);
+	return station;
+}
+
+/* Returns whether the station has workers to hear it. */
+static bool station_ring(struct dn_ring_segment *segment, struct dn_station *station)
+{
+	dn_bell_ring(&station->bell);
+	if (atomic_load(&station->staffed))
+		return true;
+	dn_bell_ring(&segment->porter);
+	return false;
+}
+
+static void flight_hand_over(const struct flight *flight, uint32_t cpu)
+{
+	struct dn_route route;
+	struct dn_station *station = flight_queue(flight, cpu, &route);
+
 	if (route.local && atomic_load_explicit(&station->lingering, memory_order_relaxed) &&
 	    flight_yield(flight, station))
 		return;
-	dn_bell_ring(&station->bell);
-	if (!atomic_load(&station->staffed))
-		dn_bell_ring(&flight->segment->porter);
-	else if (route.local)
+	if (station_ring(flight->segment, station) && route.local)
 		flight_yield(flight, station);
 }
 
@@ -199,7 +233,7 @@ static int flight_sleep(const struct flight *flight, bool (*pool_alive)(void))
 	uint32_t seen;
 
 	/* We store sleeping and load answered; the service stores answered and loads sleeping. */
-	atomic_store(&buffer->sleeping, 1);
+	atomic_store(&buffer->sleeping, DN_WAKE_ANSWERED);
 	while ((seen = atomic_load(&buffer->answered)) != flight->serial &&
 	       !flight_disowned(flight)) {
 		/* Frequent signals would keep the timeout from ever expiring. */
@@ -218,35 +252,84 @@ static int flight_sleep(const struct flight *flight, bool (*pool_alive)(void))
 	return flight_answered(flight) ? 0 : -ENOTCONN;
 }
 
+static struct flight flight_of(const struct dn_ring_client *client, const struct dn_ring_call *call)
+{
+	return (struct flight){client->segment, &client->segment->buffers[call->buffer],
+			       call->buffer, call->serial, client->session};
+}
+
+static void flight_publish(struct flight *flight, const struct dn_request *request, uint32_t cpu)
+{
+	struct dn_buffer *buffer = flight->buffer;
+	uint64_t serial = atomic_load_explicit(&buffer->serial, memory_order_relaxed) + 1;
+
+	flight->serial = (uint32_t)serial;
+	buffer->request = *request;
+	atomic_store_explicit(&buffer->session, flight->session, memory_order_relaxed);
+	atomic_store_explicit(&buffer->cpu, cpu, memory_order_relaxed);
+	/* Pairs with the load in job_run(); without it a half-written request could be served. */
+	atomic_store_explicit(&buffer->serial, serial, memory_order_release);
+}
+
+static int flight_land(const struct flight *flight, struct dn_reply *reply)
+{
+	const struct dn_buffer *buffer = flight->buffer;
+
+	reply->result = buffer->reply.result;
+	reply->handle = buffer->reply.handle;
+	reply->info.id = buffer->reply.info.id;
+	if (reply->info.id)
+		reply->info = buffer->reply.info;
+	return flight_disowned(flight) ? -ENOTCONN : 0;
+}
+
 int dn_ring_call(const struct dn_ring_client *client, struct dn_ring_call *call)
 {
-	struct dn_buffer *buffer = &client->segment->buffers[call->buffer];
-	uint64_t serial = atomic_load_explicit(&buffer->serial, memory_order_relaxed) + 1;
-	struct flight flight = {client->segment, buffer, call->buffer, (uint32_t)serial,
-				client->session};
+	struct flight flight = flight_of(client, call);
 	uint32_t cpu = cpu_current();
 
 	if (dn_unlikely(flight_disowned(&flight)))
 		return -ENOTCONN;
-	buffer->request = call->request;
-	atomic_store_explicit(&buffer->session, client->session, memory_order_relaxed);
-	atomic_store_explicit(&buffer->cpu, cpu, memory_order_relaxed);
-	/* Pairs with the load in job_run(); without it a half-written request could be served. */
-	atomic_store_explicit(&buffer->serial, serial, memory_order_release);
-
+	flight_publish(&flight, &call->request, cpu);
 	if (!flight_offer(&flight, cpu))
 		flight_hand_over(&flight, cpu);
-	if (!flight_answered(&flight)) {
-		int error = flight_sleep(&flight, client->pool_alive);
 
-		if (error)
-			return error;
-	}
+	int error = flight_answered(&flight) ? 0 : flight_sleep(&flight, client->pool_alive);
 
-	call->reply.result = buffer->reply.result;
-	call->reply.handle = buffer->reply.handle;
-	call->reply.info.id = buffer->reply.info.id;
-	if (call->reply.info.id)
-		call->reply.info = buffer->reply.info;
-	return flight_disowned(&flight) ? -ENOTCONN : 0;
+	return error ? error : flight_land(&flight, &call->reply);
+}
+
+/* Never to the poller, which serves one request at a time. */
+int dn_ring_post(const struct dn_ring_client *client, struct dn_ring_call *call, uint32_t chime)
+{
+	struct flight flight = flight_of(client, call);
+	uint32_t cpu = cpu_current();
+	struct dn_route route;
+
+	if (flight_disowned(&flight))
+		return -ENOTCONN;
+	atomic_store(&flight.buffer->sleeping, DN_WAKE_CHIME + chime % DN_CHIMES_MAX);
+	flight_publish(&flight, &call->request, cpu);
+	call->serial = flight.serial;
+	station_ring(flight.segment, flight_queue(&flight, cpu, &route));
+	return 0;
+}
+
+int dn_ring_collect(const struct dn_ring_client *client, struct dn_ring_call *call)
+{
+	struct flight flight = flight_of(client, call);
+	bool answered = flight_answered(&flight);
+
+	if (flight_disowned(&flight))
+		return -ENOTCONN;
+	if (!answered)
+		return -EAGAIN;
+	atomic_store(&flight.buffer->sleeping, 0);
+	return flight_land(&flight, &call->reply);
+}
+
+bool dn_ring_remind(const struct dn_ring_client *client)
+{
+	dn_bell_ring(&client->segment->porter);
+	return client->pool_alive();
 }

@@ -88,7 +88,13 @@ struct dn_request {
 	uint16_t op;
 	uint16_t umask;
 	uint32_t flags;
-	uint32_t mode;
+	union {
+		uint32_t mode;
+		/* For DN_OP_READ and DN_OP_WRITE. Unless it is 0, the data is not in the payload
+		 * but at this offset, less one, in chunks that the session owns; or else -EFAULT.
+		 */
+		uint32_t shared;
+	};
 	uint32_t payload_size;
 	dn_node_id node;
 	union {

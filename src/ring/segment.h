@@ -18,9 +18,20 @@ enum {
 	DN_GROUPS_MAX = 256,
 	DN_GROUP_CORES_MAX = 16, /* more cores than this on one cache make several groups */
 	DN_QUEUE_WORDS = DN_BUFFERS_MAX / 64,
+	/* The lowest buffers are kept for calls that wait for their reply. A posted call holds its
+	 * buffer for as long as its program pleases, and so must never hold the last. */
+	DN_BUFFERS_RESERVED = 128,
+	DN_CHIMES_MAX = 1024,
+	DN_SHARED_BYTES = DN_CHUNKS_MAX * DN_CHUNK_BYTES,
 };
 
-/* Owns a buffer that the service is clearing. No session has this id. */
+/* What a buffer's sleeping asks for, once there is a reply. */
+enum {
+	DN_WAKE_ANSWERED = 1, /* wake whoever sleeps on answered */
+	DN_WAKE_CHIME = 2,    /* plus a chime's number: sound that */
+};
+
+/* Owns a buffer or a chunk that the service is clearing. No session has this id. */
 #define DN_OWNER_SERVICE UINT32_MAX
 
 /* A bit for each buffer that wants attention. Posting is one atomic step, so a queue has no state
@@ -67,7 +78,7 @@ struct dn_buffer {
 	_Atomic uint32_t cpu; /* where the client was */
 
 	alignas(DN_CACHE_LINE) _Atomic uint32_t answered; /* a futex; the low half of a serial */
-	_Atomic uint32_t sleeping;			  /* the client wants to be woken */
+	_Atomic uint32_t sleeping;			  /* 0, or DN_WAKE_ */
 	struct dn_reply reply;
 };
 
@@ -76,6 +87,8 @@ struct dn_ring_segment {
 	_Atomic struct dn_route routes[DN_CPUS_MAX];
 	/* The bell of the thread that staffs stations. */
 	alignas(DN_CACHE_LINE) _Atomic uint32_t porter;
+	/* Bells for clients that wait for any of several replies. Strangers may share one. */
+	alignas(DN_CACHE_LINE) _Atomic uint32_t chimes[DN_CHIMES_MAX];
 
 	struct dn_ring rings[DN_GROUPS_MAX];
 	struct dn_buffer buffers[DN_BUFFERS_MAX];
@@ -83,7 +96,9 @@ struct dn_ring_segment {
 	alignas(4096) struct dn_session_page sessions[DN_SESSIONS_MAX];
 	_Atomic uint32_t lock_bells[DN_LOCK_BELLS]; /* futexes; see lock.h */
 	_Atomic uint8_t hints[DN_PAGE_HINTS];
+	_Atomic uint32_t chunk_owners[DN_CHUNKS_MAX]; /* sessions; 0 if free, and then all zeros */
 	alignas(4096) char payloads[DN_BUFFERS_MAX][DN_PAYLOAD_BYTES];
+	alignas(4096) char shared[DN_SHARED_BYTES];
 };
 
 _Static_assert(sizeof(struct dn_queue) == DN_CACHE_LINE, "a poller watches one line");

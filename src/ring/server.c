@@ -31,6 +31,7 @@ static int segment_attach(int shmid, struct dn_ring_segment **segment)
 	*segment = base;
 	/* A core dump would allocate every payload in order to read it. */
 	madvise((*segment)->payloads, sizeof((*segment)->payloads), MADV_DONTDUMP);
+	madvise((*segment)->shared, sizeof((*segment)->shared), MADV_DONTDUMP);
 	return 0;
 }
 
@@ -97,6 +98,7 @@ static int server_new(struct dn_ring_segment *segment, struct dn_ring_address ad
 	server->segment = segment;
 	server->address = address;
 	pthread_mutex_init(&server->lock, NULL);
+	pthread_mutex_init(&server->clearing, NULL);
 	pthread_cond_init(&server->all_gone, NULL);
 	for (unsigned group = 0; group < server->topology.count; group++)
 		group_init(server, group);
@@ -166,6 +168,7 @@ void dn_ring_server_destroy(struct dn_ring_server *server)
 			pthread_cond_destroy(&server->groups[group].crews[member].recall);
 	pthread_cond_destroy(&server->all_gone);
 	pthread_mutex_destroy(&server->lock);
+	pthread_mutex_destroy(&server->clearing);
 	shmdt(server->segment);
 	free(server->groups);
 	free(server);

@@ -11,7 +11,9 @@ struct dn_ring_job {
 	struct dn_request request; /* a private copy, unchecked */
 	uint32_t session;	   /* as the client claims */
 	uint64_t id;		   /* the same if it is served again after a restart; else unique */
-	void *payload;		   /* shared: it may change at any moment */
+	/* Shared: it may change at any moment. For a read or a write it may be no longer than the
+	 * request's size or payload_size. */
+	void *payload;
 	struct dn_ring_server *server;
 	uint32_t buffer; /* no other job has it until the handler returns */
 	uint32_t serial;
@@ -45,7 +47,7 @@ void dn_ring_server_destroy(struct dn_ring_server *server);
 struct dn_ring_address dn_ring_server_address(const struct dn_ring_server *server);
 struct dn_ring_segment *dn_ring_server_segment(const struct dn_ring_server *server);
 
-/* Frees the buffers of a session that has ended, each as soon as no job uses it. */
+/* Frees the buffers and chunks of a session that has ended, each as soon as no job uses it. */
 void dn_ring_server_reap(struct dn_ring_server *server, uint32_t session);
 
 unsigned dn_ring_server_threads(const struct dn_ring_server *server);

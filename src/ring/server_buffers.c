@@ -41,9 +41,12 @@ static struct dn_crew *buffer_post(struct dn_ring_server *server, uint32_t index
 void dn_buffer_wake(struct dn_ring_server *server, uint32_t index)
 {
 	struct dn_buffer *buffer = &server->segment->buffers[index];
+	uint32_t wish = atomic_load(&buffer->sleeping);
 
-	if (atomic_load(&buffer->sleeping))
+	if (wish == DN_WAKE_ANSWERED)
 		dn_futex_wake(&buffer->answered, INT32_MAX);
+	else if (wish)
+		dn_chime_sound(server->segment, wish - DN_WAKE_CHIME);
 }
 
 /* Frees a held buffer that DN_OWNER_SERVICE owns. */
@@ -91,7 +94,7 @@ static void hold_release(struct dn_ring_server *server, uint32_t index)
 static bool job_run(struct dn_ring_server *server, uint32_t index)
 {
 	struct dn_buffer *buffer = &server->segment->buffers[index];
-	/* Pairs with the release in dn_ring_call(), which follows the request and its payload. */
+	/* Pairs with the release in flight_publish(), which follows the request and its payload. */
 	uint64_t serial = atomic_load(&buffer->serial);
 
 	if ((uint32_t)serial == atomic_load(&buffer->answered))
@@ -108,7 +111,10 @@ static bool job_run(struct dn_ring_server *server, uint32_t index)
 		.serial = (uint32_t)serial,
 	};
 
-	server->handler(server->context, &job);
+	if (job.request.shared && (job.request.op == DN_OP_READ || job.request.op == DN_OP_WRITE))
+		dn_chunks_serve(server, &job);
+	else
+		server->handler(server->context, &job);
 	return true;
 }
 
@@ -158,6 +164,7 @@ void dn_ring_server_reap(struct dn_ring_server *server, uint32_t session)
 		    (!owner && index >= WARM_BUFFERS && atomic_load(&buffer->session) == session))
 			buffer_seize(server, index, owner);
 	}
+	dn_chunks_reap(server, session);
 }
 
 void dn_buffers_recover(struct dn_ring_server *server)
@@ -166,6 +173,7 @@ void dn_buffers_recover(struct dn_ring_server *server)
 		buffer_seize(server, index, DN_OWNER_SERVICE);
 		dn_buffer_wake(server, index);
 	}
+	dn_chunks_reap(server, DN_OWNER_SERVICE);
 }
 
 void dn_buffers_repost(struct dn_ring_server *server)

@@ -244,7 +244,7 @@ static void porter_round(struct dn_ring_server *server)
 	for (unsigned group = 0; group < server->topology.count; group++)
 		if (!server->groups[group].polled)
 			atomic_store(&server->groups[group].ring->poller, 0);
-	/* Pairs with the fence in flight_hand_over(). */
+	/* Pairs with the fence in flight_queue(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	dn_buffers_repost(server);
 	crews_visit(server, crew_inspect);

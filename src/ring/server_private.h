@@ -55,6 +55,9 @@ struct dn_ring_server {
 	struct {
 		alignas(DN_CACHE_LINE) _Atomic unsigned state;
 	} holds[DN_BUFFERS_MAX];
+
+	pthread_mutex_t clearing;		    /* held to clear a chunk */
+	_Atomic uint32_t chunk_jobs[DN_CHUNKS_MAX]; /* that may be using each */
 };
 
 /* server_buffers.c */
@@ -72,6 +75,12 @@ void dn_buffers_recover(struct dn_ring_server *server);
 
 /* Posts every request that no thread is serving, without ringing. */
 void dn_buffers_repost(struct dn_ring_server *server);
+
+/* server_chunks.c */
+
+/* Serves a read or a write whose data is in a shared buffer, or refuses it. */
+void dn_chunks_serve(struct dn_ring_server *server, struct dn_ring_job *job);
+void dn_chunks_reap(struct dn_ring_server *server, uint32_t owner);
 
 /* server_crew.c */
 

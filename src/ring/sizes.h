@@ -9,5 +9,7 @@ enum {
 	DN_BUFFERS_MAX = 512,	/* calls in flight, per identity; the rest wait */
 	DN_LOCK_BELLS = 1024,	/* that waiters for locks share, per identity */
 	DN_PAYLOAD_BYTES = 1 << 20,
+	DN_CHUNK_BYTES = 1 << 18, /* shared buffers are made of whole chunks */
+	DN_CHUNKS_MAX = 2048,	  /* per identity */
 	DN_MOUNTS_MAX = 1024,
 };

@@ -56,6 +56,14 @@ static inline void dn_bell_ring(_Atomic uint32_t *bell)
 	dn_futex_wake(bell, 1);
 }
 
+static inline void dn_chime_sound(struct dn_ring_segment *segment, uint32_t chime)
+{
+	_Atomic uint32_t *word = &segment->chimes[chime % DN_CHIMES_MAX];
+
+	atomic_fetch_add(word, 1);
+	dn_futex_wake(word, INT32_MAX);
+}
+
 /* Offers the core to the other end, which is cheaper than sleeping and being woken. But beside a
  * busy program each yield forfeits a time slice, so one that took that long stops all yielding on
  * the core for long enough to make the loss negligible. Returns false while it is stopped. */
