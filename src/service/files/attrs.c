@@ -97,10 +97,11 @@ int dn_attrs_drop_privilege(struct dn_call *call, struct dn_vnode *node)
 static int apply(struct dn_call *call, struct dn_vnode *node, struct dn_attr *wanted,
 		 uint32_t fields)
 {
-	int status = dn_change_begin(call, node,
-				     fields & DN_SET_SIZE ? DN_CHANGE_DATA : DN_CHANGE_ATTRS);
+	bool rights = fields & (DN_SET_MODE | SET_OWNER);
+	int status = dn_change_begin(call, node, rights ? DN_CHANGE_RIGHTS : DN_CHANGE_ATTRS);
 
-	if (!status && (fields & DN_SET_SIZE)) {
+	if (!status && (fields & DN_SET_SIZE) &&
+	    !(status = dn_change_begin(call, node, DN_CHANGE_DATA))) {
 		node->spans_epoch++;
 		status = dn_attrs_drop_privilege(call, node);
 	}
@@ -121,7 +122,7 @@ static int apply(struct dn_call *call, struct dn_vnode *node, struct dn_attr *wa
 	}
 	status = DN_NODE_CALL(node, setattr, wanted,
 			      fields & ~(DN_SET_ATIME_NOW | DN_SET_MTIME_NOW));
-	if (fields & (DN_SET_MODE | SET_OWNER))
+	if (rights)
 		dn_change_rights(node);
 	return status;
 }
@@ -172,6 +173,23 @@ static uint32_t adjust_mode(struct dn_call *call, const struct dn_attr *attr,
 	return wanted->mode == attr->mode ? fields : fields | DN_SET_MODE;
 }
 
+/* FUSE clears a set-group-id bit only with group execute, where other filesystems also clear it for
+ * a caller outside the group. Before a write, the request to do so is an empty one, or clears the
+ * other bit. */
+static uint32_t adjust_kernels_mode(struct dn_call *call, const struct dn_attr *attr,
+				    struct dn_attr *wanted, uint32_t fields)
+{
+	uint32_t mode = fields & DN_SET_MODE ? wanted->mode : attr->mode;
+	bool clearing =
+		!fields || (fields & (DN_SET_SIZE | SET_OWNER)) || (attr->mode & ~mode & S_ISUID);
+
+	if (!clearing || S_ISDIR(mode) || (mode & (S_ISGID | S_IXGRP)) != S_ISGID ||
+	    dn_access_keeps_setgid(call, attr->gid))
+		return fields;
+	wanted->mode = mode & ~S_ISGID;
+	return fields | DN_SET_MODE;
+}
+
 int dn_call_setattr(struct dn_call *call, struct dn_file_ref file, const struct dn_attr *given,
 		    uint32_t fields, struct dn_node_info *info)
 {
@@ -190,8 +208,7 @@ int dn_call_setattr(struct dn_call *call, struct dn_file_ref file, const struct 
 	if ((status = dn_node_attr(node, &attr)))
 		return status;
 	wanted.mode = node->kept->type | (wanted.mode & ALLPERMS);
-	if (call->identity)
-		fields = adjust_mode(call, &attr, &wanted, fields);
+	fields = (call->identity ? adjust_mode : adjust_kernels_mode)(call, &attr, &wanted, fields);
 	status = dn_access_check_setattr(call, node, &attr, &wanted, fields);
 	if (!status && (fields & DN_SET_SIZE) && !by_handle)
 		status = dn_access_check(call, node, &attr, DN_MAY_WRITE);

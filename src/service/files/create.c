@@ -180,7 +180,7 @@ static int add_link(struct dn_call *call, const struct dn_place *place, struct d
 		return -ENOENT;
 	if ((status = dn_node_attr(node, &attr)) ||
 	    (status = dn_access_check_link(call, node, &attr)) ||
-	    (status = dn_change_begin(call, node, DN_CHANGE_ATTRS)) ||
+	    (status = dn_change_begin(call, node, DN_CHANGE_NAME)) ||
 	    (status = dn_place_change_begin(call, place)))
 		return status;
 

@@ -165,7 +165,11 @@ static int kernel_let_go(struct dn_vnode *node, enum dn_change change)
 	bool watched = change == DN_CHANGE_ENTRIES ? node->kept->watched
 						   : dn_sharing_watched(node, DN_WATCH_CHANGES);
 
-	if (watched || (change == DN_CHANGE_NAME && node->kept->lookups) ||
+	/* Some of the kernel's checks use the owner, mode and link count that it has, valid or not.
+	 */
+	bool relied_on = change == DN_CHANGE_NAME || change == DN_CHANGE_RIGHTS;
+
+	if (watched || (relied_on && kernel_knows(node)) ||
 	    (change == DN_CHANGE_DATA && dn_sharing_kernel_writes(node)))
 		return DN_HAND_OVER;
 	if (change == DN_CHANGE_DATA)
@@ -180,7 +184,7 @@ int dn_change_begin(struct dn_call *call, struct dn_vnode *node, enum dn_change 
 	if (status)
 		return status;
 	dn_withdraw_record(node);
-	if (S_ISDIR(node->kept->type) && change != DN_CHANGE_ATTRS)
+	if (S_ISDIR(node->kept->type) && (change == DN_CHANGE_ENTRIES || change == DN_CHANGE_NAME))
 		dn_listing_outdate(node);
 	return 0;
 }

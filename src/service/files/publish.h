@@ -29,7 +29,8 @@ enum dn_change {
 	DN_CHANGE_ATTRS,
 	DN_CHANGE_DATA,
 	DN_CHANGE_ENTRIES, /* of a directory */
-	DN_CHANGE_NAME,	   /* it loses a name, or moves */
+	DN_CHANGE_NAME,	   /* it gains or loses a name */
+	DN_CHANGE_RIGHTS,  /* its mode, owner or ACL */
 };
 
 /* Withdraws the node's attributes from everybody. Returns 0 or DN_HAND_OVER. */

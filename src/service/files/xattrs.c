@@ -194,7 +194,9 @@ int dn_call_setxattr(struct dn_call *call, dn_node_id id, const char *name, cons
 		return size ? -EACCES : 0;
 	if (space != SPACE_ACL && (must_exist || flags))
 		status = check_condition(call, node, name, must_exist);
-	if (status || (status = dn_change_begin(call, node, DN_CHANGE_ATTRS)))
+	if (status ||
+	    (status = dn_change_begin(
+		     call, node, strcmp(name, DN_ACCESS_ACL) ? DN_CHANGE_ATTRS : DN_CHANGE_RIGHTS)))
 		return status < 0 ? status : 0;
 
 	status = store(node, name, value, size);

@@ -134,6 +134,21 @@ static void write_by_an_ordinary_user_clears_set_id_bits(void **state)
 	assert_int_equal(attr_at(t->below, "/f").mode, S_IFREG | 0777);
 }
 
+static void kernels_truncate_by_an_outsider_clears_setgid_without_group_execute(void **state)
+{
+	struct table *t = *state;
+	struct dn_call outsider = call_of(t, KERNEL);
+
+	put_file(t->below, "/f", "x");
+	set_mode(t, "f", 02666, 0, 0);
+
+	struct dn_node_info info = walk(t, KERNEL, "f");
+
+	outsider.uid = outsider.gid = USER_ID;
+	dn_call_setattr(&outsider, NODE(info.id), &(struct dn_attr){0}, DN_SET_SIZE, &info);
+	assert_int_equal(info.attr.mode, S_IFREG | 0666);
+}
+
 static void owner_may_give_a_file_only_to_a_group_of_theirs(void **state)
 {
 	struct table *t = *state;
@@ -173,6 +188,7 @@ int access_tests(void)
 		TABLE_TEST(sticky_directory_protects_other_peoples_files),
 		TABLE_TEST(new_file_takes_a_setgid_directorys_group_and_the_umask),
 		TABLE_TEST(write_by_an_ordinary_user_clears_set_id_bits),
+		TABLE_TEST(kernels_truncate_by_an_outsider_clears_setgid_without_group_execute),
 		TABLE_TEST(owner_may_give_a_file_only_to_a_group_of_theirs),
 		TABLE_TEST(names_that_would_escape_are_refused),
 	};

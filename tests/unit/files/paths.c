@@ -84,17 +84,21 @@ static void listing_and_link_target_are_published_until_they_change(void **state
 	assert_int_equal(dn_view_readdir(view_of(t, ROOT), &file, 0, by_view, 64, &next), -1);
 }
 
-static void name_that_the_kernel_holds_is_left_to_it_until_forgotten(void **state)
+static void names_and_rights_that_the_kernel_holds_are_left_to_it_until_forgotten(void **state)
 {
 	struct table *t = *state;
 	struct dn_call kernel = call_of(t, KERNEL);
 
 	put_file(t->below, "/f", "");
 
+	struct dn_node_info info = walk(t, ROOT, "f");
 	dn_node_id node = walk(t, KERNEL, "f").id;
 
 	assert_int_equal(CALL(t, ROOT, remove, t->root, "f", false), DN_HAND_OVER);
 	assert_int_equal(CALL(t, ROOT, rename, t->root, "f", t->root, "g", 0), DN_HAND_OVER);
+	assert_int_equal(CALL(t, ROOT, link, node, t->root, "g", &info), DN_HAND_OVER);
+	assert_int_equal(CALL(t, ROOT, setattr, NODE(node), &info.attr, DN_SET_UID, &info),
+			 DN_HAND_OVER);
 	assert_file_holds(t->below, "/f", "");
 	dn_kernel_forget(&kernel, node, 1);
 	assert_int_equal(CALL(t, ROOT, remove, t->root, "f", false), 0);
@@ -248,7 +252,8 @@ static void kernel_is_not_trusted_about_a_file_that_appeared_after_it_looked(voi
 	dn_node_id dir = walk(t, KERNEL, "tmp").id;
 
 	assert_int_equal(dn_call_create(&user, dir, "roots", O_WRONLY, 0644, 0, &opened), -ESTALE);
-	assert_int_equal(dn_call_create(&user, dir, "own", O_WRONLY | O_TRUNC, 0644, 0, &opened), 0);
+	assert_int_equal(dn_call_create(&user, dir, "own", O_WRONLY | O_TRUNC, 0644, 0, &opened),
+			 0);
 	assert_int_equal(opened.info.attr.size, 0);
 	assert_int_equal(dn_call_rename(&user, dir, "own", dir, "roots", 0), -ESTALE);
 	dn_call_finish(&user);
@@ -298,7 +303,7 @@ int paths_tests(void)
 		TABLE_TEST(change_by_one_identity_is_withdrawn_from_another),
 		TABLE_TEST(losing_the_right_to_search_withdraws_names),
 		TABLE_TEST(listing_and_link_target_are_published_until_they_change),
-		TABLE_TEST(name_that_the_kernel_holds_is_left_to_it_until_forgotten),
+		TABLE_TEST(names_and_rights_that_the_kernel_holds_are_left_to_it_until_forgotten),
 		TABLE_TEST(file_open_in_the_kernel_is_written_only_there),
 		TABLE_TEST(kernels_attributes_are_dropped_once_before_a_change),
 		TABLE_TEST(kernels_append_lands_at_the_end_though_its_size_is_stale),
