@@ -280,7 +280,10 @@ RIG_CASE(formatting_that_is_cut_at_any_step_is_finished_by_the_next_mount)
 		fuse = (struct fuse){.steps_left = step};
 		remove_tree(rig->config.upper, "/");
 		faulty_set_hook(rig->config.upper, burn, &fuse);
-		assert_int_equal(rig_try_mount(rig), fuse.blown ? -EIO : 0);
+
+		int status = rig_try_mount(rig);
+
+		assert_int_equal(status, fuse.blown ? -EIO : 0);
 		faulty_set_hook(rig->config.upper, NULL, NULL);
 		rig_drop_union(rig);
 		assert_lists(rig_mount(rig), "/", "file");
