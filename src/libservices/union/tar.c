@@ -44,6 +44,7 @@ int union_tar_open(int fd, struct dn_error *error, struct union_tar **made)
 	/* Names are bytes, whatever the locale. */
 	if (archive_write_set_format_pax(tar->archive) ||
 	    archive_write_set_options(tar->archive, "hdrcharset=BINARY,xattrheader=SCHILY") ||
+	    archive_write_set_bytes_in_last_block(tar->archive, 1) ||
 	    archive_write_open_fd(tar->archive, fd))
 		return write_failed(tar);
 	return 0;
