@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # The Debian 12 packages that Danaus needs. Source this file, then name the groups:
 #
-#   packages_install build ceph test lint
+#   packages_install build ceph test programs lint
 #
-# It installs only what is missing, asks nothing, and starts no daemon.
+# It installs only what is missing, asks nothing, and starts no daemon, now or at the next boot.
 
 packages_of() {
 	case $1 in
@@ -14,9 +14,18 @@ packages_of() {
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
 	test) echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest sqlite3 strace ;;
+	programs)
+		echo busybox-static curl git lighttpd postgresql-15 postgresql-common python3-venv \
+			rocksdb-tools rsync
+		# These often come from elsewhere, and any recent version will do.
+		command -v go >/dev/null || echo golang-go
+		command -v javac >/dev/null || echo default-jdk-headless
+		command -v node >/dev/null || echo nodejs
+		command -v rustc >/dev/null || echo rustc
+		;;
 	lint) echo clang-format clang-tidy jq mypy python3-pytest python3-venv shellcheck ;;
 	*)
-		echo "there is no package group '$1': use build, ceph, test or lint" >&2
+		echo "there is no package group '$1': use build, ceph, test, programs or lint" >&2
 		return 2
 		;;
 	esac
@@ -68,6 +77,18 @@ packages_unpack() (
 	packages_apt install "$@"
 )
 
+# Of the packages just installed, these would otherwise start serving at the next boot.
+packages_disable() {
+	local name
+	for name; do
+		case $name in
+		lighttpd | postgresql-common)
+			packages_as_root /usr/sbin/update-rc.d "${name%-common}" disable >&2 || return
+			;;
+		esac
+	done
+}
+
 packages_install() {
 	local listed missing
 	if ! command -v dpkg-query >/dev/null; then
@@ -82,7 +103,8 @@ packages_install() {
 		return 1
 	fi
 	echo "installing ${missing[*]}" >&2
-	packages_fetch "${missing[@]}" && packages_unpack "${missing[@]}" && return
+	packages_fetch "${missing[@]}" && packages_unpack "${missing[@]}" &&
+		packages_disable "${missing[@]}" && return
 	echo "cannot install ${missing[*]}; see apt's message above" >&2
 	return 1
 }
