@@ -41,6 +41,7 @@ struct survey {
 	int socket;
 	unsigned count;
 	struct dn_object object; /* the one in hand */
+	const char *path;	 /* its; for the kernel alone to read, as it may have been freed */
 	struct dn_plan_key keys[BATCH_MAX];
 	struct newcomer members[BATCH_MAX];
 	uint8_t code[DN_EXCERPT_BEFORE + SCAN_BYTES + DN_EXCERPT_AFTER];
@@ -124,18 +125,16 @@ static int list_new(struct newcomer *found, int room)
 	return -1;
 }
 
-/* Writes an excerpt for each 0f 05 that begins in one stretch of a segment. */
-static void excerpt_stretch(struct dn_draft *draft, struct survey *survey,
-			    const Elf64_Phdr *segment, size_t offset)
+/* Writes an excerpt for each 0f 05 that begins in one stretch of the code. */
+static void excerpt_stretch(struct dn_draft *draft, struct survey *survey, struct dn_span code,
+			    uint64_t at)
 {
-	size_t before = dn_min(offset, DN_EXCERPT_BEFORE);
-	size_t rest = dn_min(segment->p_filesz - offset, SCAN_BYTES + DN_EXCERPT_AFTER);
+	size_t before = dn_min(at - code.start, DN_EXCERPT_BEFORE);
+	size_t rest = dn_min(code.end - at, SCAN_BYTES + DN_EXCERPT_AFTER);
 	uint8_t *stretch = survey->code + DN_EXCERPT_BEFORE;
 
 	memset(survey->code, DN_EXCERPT_FILL, sizeof(survey->code));
-	draft->status =
-		dn_peek(stretch - before, survey->object.base + segment->p_vaddr + offset - before,
-			before + rest);
+	draft->status = dn_peek(stretch - before, survey->object.base + at - before, before + rest);
 	for (size_t i = 0; i < dn_min(rest, SCAN_BYTES); i++)
 		if (stretch[i + 1] == 0x05 && stretch[i] == 0x0f)
 			dn_draft_write(draft, draft->image.body_bytes, survey->code + i,
@@ -151,8 +150,11 @@ static void describe_object(struct dn_draft *draft, void *context)
 
 		if (!dn_segment_is_code(segment))
 			continue;
-		for (size_t at = 0; at < segment->p_filesz && !draft->status; at += SCAN_BYTES)
-			excerpt_stretch(draft, survey, segment, at);
+
+		struct dn_span code = dn_object_code(&survey->object, segment, survey->path);
+
+		for (uint64_t at = code.start; at < code.end && !draft->status; at += SCAN_BYTES)
+			excerpt_stretch(draft, survey, code, at);
 	}
 }
 
@@ -178,6 +180,7 @@ static void describe_batch(struct dn_draft *draft, void *context)
 		draft->status = dn_object_open(&survey->object, &survey->members[i].link);
 		if (draft->status < 0)
 			return;
+		survey->path = survey->members[i].link.l_name;
 		settled = says_calls(
 			dn_plan_fetch(survey->socket, &survey->keys[i], describe_object, survey));
 		dn_draft_write(draft, draft->image.body_bytes, &survey->keys[i],

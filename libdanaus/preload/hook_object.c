@@ -1,6 +1,7 @@
 #include "preload/hook_object.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -12,6 +13,7 @@ enum {
 	NOTES_BYTES_MAX = 256,
 	BUILD_ID_BYTES_MIN = 8,
 	HASH_CHUNK_BYTES = 32 << 10,
+	FRONT_BYTES = 1024,
 };
 
 int dn_peek(void *to, uintptr_t from, size_t size)
@@ -130,4 +132,68 @@ int dn_object_key(const struct dn_object *object, enum dn_plan_kind kind, struct
 		if (absorb_build_id(object, &object->headers[i], key))
 			return 0;
 	return absorb_code(object, key);
+}
+
+/* The beginning of an object, as it is in its file and as it was loaded. */
+struct front {
+	union {
+		Elf64_Ehdr header;
+		uint8_t stored[FRONT_BYTES];
+	};
+	uint8_t loaded[FRONT_BYTES];
+};
+
+static bool front_has_build_id(const struct dn_object *object)
+{
+	for (unsigned i = 0; i < object->header_count; i++)
+		if (object->headers[i].p_offset + object->headers[i].p_filesz <= FRONT_BYTES &&
+		    absorb_build_id(object, &object->headers[i], &(struct dn_plan_key){0}))
+			return true;
+	return false;
+}
+
+/* From the first executable section to the last; empty if the file does not say. */
+static struct dn_span read_code_sections(long fd, const Elf64_Ehdr *file)
+{
+	struct dn_span span = {UINT64_MAX, 0};
+
+	for (unsigned i = 0; i < file->e_shnum; i++) {
+		Elf64_Shdr section = {0};
+		uint64_t offset = file->e_shoff + (uint64_t)i * file->e_shentsize;
+
+		if (dn_sys(SYS_pread64, fd, &section, sizeof(section), offset) != sizeof(section))
+			return (struct dn_span){0};
+		if (section.sh_flags & SHF_EXECINSTR) {
+			span.start = dn_min(span.start, section.sh_addr);
+			span.end = dn_max(span.end, section.sh_addr + section.sh_size);
+		}
+	}
+	return span;
+}
+
+/* Some linkers put headers, code and constants in one segment, and megabytes of tables are sure to
+ * hold something that reads as a system call. Only the file's sections tell them apart. */
+struct dn_span dn_object_code(const struct dn_object *object, const Elf64_Phdr *segment,
+			      const char *path)
+{
+	struct dn_span whole = {segment->p_vaddr, segment->p_vaddr + segment->p_filesz}, code = {0};
+
+	if (segment->p_offset || !front_has_build_id(object))
+		return whole;
+
+	struct front *front = dn_scratch_get(sizeof(*front));
+	long fd = dn_sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+
+	/* The path may lead to another build by now. */
+	if (front && fd >= 0 &&
+	    dn_sys(SYS_pread64, fd, front->stored, FRONT_BYTES, 0) == FRONT_BYTES &&
+	    dn_peek(front->loaded, object->base + whole.start, FRONT_BYTES) == 0 &&
+	    !memcmp(front->stored, front->loaded, FRONT_BYTES))
+		code = read_code_sections(fd, &front->header);
+	if (fd >= 0)
+		dn_sys(SYS_close, fd);
+	dn_scratch_put(front, sizeof(*front));
+	code.start = dn_max(code.start, whole.start);
+	code.end = dn_min(code.end, whole.end);
+	return code.start < code.end ? code : whole;
 }

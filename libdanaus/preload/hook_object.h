@@ -20,10 +20,20 @@ struct dn_object {
 	Elf64_Phdr headers[DN_OBJECT_HEADERS_MAX];
 };
 
+/* Addresses, less the object's base. */
+struct dn_span {
+	uint64_t start;
+	uint64_t end;
+};
+
 /* These return 0 or -errno. */
 int dn_object_open(struct dn_object *object, const struct link_map *link);
 int dn_object_key(const struct dn_object *object, enum dn_plan_kind kind, struct dn_plan_key *key);
 int dn_peek(void *to, uintptr_t from, size_t size);
+
+/* The part of a code segment that may hold instructions. path is the object's, in the loader. */
+struct dn_span dn_object_code(const struct dn_object *object, const Elf64_Phdr *segment,
+			      const char *path);
 
 /* Adds bytes to the hash in a key. */
 void dn_key_absorb(struct dn_plan_key *key, const void *bytes, size_t size);

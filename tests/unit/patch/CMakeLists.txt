@@ -35,13 +35,16 @@ target_compile_definitions(test-patch-planner PRIVATE GLIBC="${GLIBC_LIBRARY}")
 add_library(patch-probe MODULE probe.c)
 target_link_libraries(patch-probe PRIVATE dn_hook dn_runtime)
 
-foreach(plugin quiet loud)
+foreach(plugin quiet loud tables)
   add_library(patch-${plugin} MODULE plugin.S)
   target_link_libraries(patch-${plugin} PRIVATE dn_freestanding)
   set_target_properties(patch-${plugin} PROPERTIES LINKER_LANGUAGE C)
 endforeach()
 target_compile_definitions(patch-loud PRIVATE LOUD)
 target_link_options(patch-quiet PRIVATE LINKER:--build-id=none)
+foreach(plugin loud tables)
+  target_link_options(patch-${plugin} PRIVATE LINKER:--build-id,-z,noseparate-code)
+endforeach()
 
 # The guests are never sanitized: a sanitizer would replace the calls under test.
 set(guest_sources guest.c guest_loader.c guest_steps.c guest_threads.c)
@@ -60,9 +63,11 @@ add_custom_command(OUTPUT ${musl_guest}
 add_custom_target(patch-guest-for-musl DEPENDS ${musl_guest})
 
 dn_unit_test(patch-hook SOURCES hook.c LIBRARIES dn_patch)
-add_dependencies(test-patch-hook patch-probe patch-quiet patch-loud patch-guest patch-guest-for-musl)
+add_dependencies(test-patch-hook patch-probe patch-quiet patch-loud patch-tables patch-guest
+  patch-guest-for-musl)
 target_include_directories(test-patch-hook PRIVATE ${PROJECT_SOURCE_DIR}/libdanaus)
 target_compile_definitions(test-patch-hook PRIVATE
   PROBE="$<TARGET_FILE:patch-probe>" LIBAIO="${AIO_LIBRARY}"
   QUIET_PLUGIN="$<TARGET_FILE:patch-quiet>" LOUD_PLUGIN="$<TARGET_FILE:patch-loud>"
+  TABLES_PLUGIN="$<TARGET_FILE:patch-tables>"
   GLIBC_GUEST="$<TARGET_FILE:patch-guest>" MUSL_GUEST="${musl_guest}")

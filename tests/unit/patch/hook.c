@@ -195,6 +195,7 @@ static void libraries_with_calls_of_their_own_are_noticed(void **state)
 	FOR_GUESTS(guest)
 	assert_int_equal(RUN(PRELOAD, guest, "late_loading", QUIET_PLUGIN, LOUD_PLUGIN), 0);
 	assert_int_equal(RUN(PRELOAD, FOREIGN, "tar"), 0);
+	assert_int_equal(RUN(PRELOAD_WITH(TABLES_PLUGIN), FOREIGN, "true"), 0);
 	assert_int_equal(RUN(PRELOAD_WITH("liburing.so.2"), FOREIGN, "true"), 1);
 	assert_int_equal(RUN(PRELOAD_WITH(LIBAIO), FOREIGN, "true"), 1);
 }

@@ -11,4 +11,10 @@ plugin:
 #endif
 	ret
 
+	/* Constants that read as a system call. A linker may put them in the code's segment. */
+	.section .rodata
+	mov	$1, %eax
+	syscall
+	.zero	1024
+
 	.section .note.GNU-stack, "", %progbits
