@@ -3,7 +3,8 @@
 The measure does not rely on Danaus's own counters, which cannot see a call that the kernel answers
 from its cache. The same work is traced twice. Without the preload library every call reaches the
 kernel, which gives their number. With it, each one that still does counts against the share, and so
-does each that the library makes for itself.
+does each that the library makes for itself. One of those, which checks that the mount is still in
+its place, is repeated by the clock; it counts once per thread, or this would be a timing.
 """
 
 import collections
@@ -23,7 +24,7 @@ STATS = ["stat", "lstat", "fstat", "newfstatat", "statx"]
 TRACED = ",".join(f"?{name}" for name in READS + WRITES + COPIES + STATS)
 
 # strace -y follows a descriptor with its path in angle brackets. With -s0, only paths are quoted.
-CALL = re.compile(r"\d+ +(\w+)\((.*)")
+CALL = re.compile(r"(\d+) +(\w+)\((.*)")
 DESCRIPTOR = re.compile(r"(?:\d|AT_FDCWD)<([^>]*)>")
 PATH = re.compile(r'"([^"]*)"')
 
@@ -35,13 +36,16 @@ def tracer(log: Path) -> tuple[str, ...]:
 def calls_on(point: Path, trace: Iterable[str]) -> collections.Counter[str]:
     """A relative path without a descriptor is taken to be on the mount."""
     counts: collections.Counter[str] = collections.Counter()
+    checks = set()
     for call in filter(None, map(CALL.match, trace)):
-        name, arguments = call.groups()
+        thread, name, arguments = call.groups()
         path = PATH.search(arguments) if name in STATS else None
         starts = DESCRIPTOR.findall(arguments) or [point] * bool(path)
-        if any(Path(start, path[1] if path else "").is_relative_to(point) for start in starts):
+        if path and path[1] == str(point) and "AT_STATX_DONT_SYNC" in arguments:
+            checks.add(thread)
+        elif any(Path(start, path[1] if path else "").is_relative_to(point) for start in starts):
             counts[name] += 1
-    return counts
+    return counts + collections.Counter(statx=len(checks))
 
 
 def test_the_measure_counts_calls_on_the_mount_and_no_others(site: Site) -> None:

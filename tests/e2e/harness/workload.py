@@ -109,7 +109,10 @@ WORKLOADS: dict[str, tuple[Preparation, str]] = {
         with_tree_and("cp", SCRIPTS / "Work.java", "."),
         "javac Work.java; jar -cfe work.jar Work Work.class; java -jar work.jar",
     ),
-    "go": (with_tree_and("go", "build", SCRIPTS / "files.go"), "./files"),
+    "go": (
+        with_tree_and("go", "build", SCRIPTS / "files.go"),
+        "./files; cksum tree/text tree/empty/*",
+    ),
     "rust": (with_tree_and("rustc", "--edition=2021", SCRIPTS / "files.rs"), "./files"),
     "musl": (
         with_tree_and("musl-gcc", "-D_GNU_SOURCE", "-o", "files", SCRIPTS / "files.c"),
@@ -131,7 +134,8 @@ class Work:
         self.place, self.home = self.site.mkdir("work"), self.site.mkdir("home")
         prepare, self.script = WORKLOADS[self.name]
         prepare(self.site, self.place)
-        self.site.run("chown", "-hR", "{0}:{0}".format(USERS[self.user]), self.place, self.home)
+        owner = USERS[self.user]
+        self.site.run("chown", "-hR", f"{owner}:{owner}", self.place, self.home)
         self.site.run("cp", "-a", self.place, self.pool.backend.root / "lower")
 
     def run(self, *through: Word) -> str:

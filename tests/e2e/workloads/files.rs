@@ -42,6 +42,7 @@ fn main() -> Result<()> {
     fs::hard_link("tree/text", "tree/twin")?;
     fs::rename("tree/d0", "tree/empty")?;
     fs::remove_dir_all("tree/d1")?;
+    fs::remove_file("tree/link")?;
     println!("{:?}", fs::remove_dir("tree/d2").unwrap_err().kind());
     describe(Path::new("tree"))
 }
