@@ -62,14 +62,14 @@ static bool service_list_moved(struct dn_cache_map *cache)
 	       (cache != surveyed_cache || cache->view->mounts_version != surveyed_version);
 }
 
-static void survey(void)
+static void survey(bool kernel_list_holds)
 {
 	struct dn_cache_map *cache = dn_cache_get();
 	uint32_t version = cache ? cache->view->mounts_version : 0;
 	uint32_t next = current_generation + 1;
 
 	survey_holds = true;
-	if (!dn_places_survey(&maps[next & 1]))
+	if (!dn_places_survey(&maps[next & 1], kernel_list_holds))
 		survey_holds = false;
 	/* Otherwise a mount without FUSE would give way to the bare directory beneath it. */
 	if (!survey_holds && dn_host.is_linked && !maps[next & 1].count)
@@ -123,7 +123,7 @@ static void refresh(void)
 		if (!survey_holds || dn_cache_get() != surveyed_cache ||
 		    service_list_moved(dn_cache_get()) || kernel_list_moved() ||
 		    places_moved(&maps[current_generation & 1]))
-			survey();
+			survey(false);
 		/* This fails if somebody has doubted the map since we began. */
 		atomic_compare_exchange_strong(&dn_own.mounts_good_until, &doubted,
 					       ticks_now() + ticks_per_moment());
@@ -151,7 +151,7 @@ void dn_places_resolve(void)
 {
 	dn_lock();
 	if (dn_host_may_attach() && dn_session_attach() == 0) {
-		survey();
+		survey(survey_holds && !kernel_list_moved());
 	} else {
 		/* Nothing is ours for a moment. */
 		struct dn_places *next = &maps[(current_generation + 1) & 1];

@@ -66,4 +66,4 @@ const struct dn_place *dn_places_find(const struct dn_places *map, uint32_t moun
 
 /* Fills a map from the kernel's list and, if there is a session, the service's. Needs the lock.
  * Returns false if it is worth trying again later. */
-bool dn_places_survey(struct dn_places *map);
+bool dn_places_survey(struct dn_places *map, bool kernel_list_holds);

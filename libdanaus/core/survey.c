@@ -16,8 +16,8 @@
 
 /* Address space only: a host with thousands of mounts touches a little of it. */
 enum {
-	TEXT_BYTES = 16 << 20,
-	ENTRIES_MAX = 1 << 17,
+	TEXT_BYTES = 4 << 20,
+	ENTRIES_MAX = 1 << 15,
 };
 
 struct kernel_list {
@@ -52,6 +52,8 @@ static bool read_kernel_list(struct kernel_list *list)
 		size += got;
 	if (got < 0 || size == TEXT_BYTES - 1)
 		return false;
+	list->text[size] = 0;
+	list->count = 0;
 	for (char *text = list->text; dn_mountinfo_next(&text, &list->entries[list->count]);)
 		if (++list->count == ENTRIES_MAX)
 			return false;
@@ -248,22 +250,27 @@ static bool survey_detached(struct dn_places *map, const struct kernel_list *ker
 	return true;
 }
 
-bool dn_places_survey(struct dn_places *map)
+static bool reread(struct kernel_list **list)
 {
-	struct kernel_list *kernel = dn_kernel_zeros(NULL, sizeof(*kernel), PROT_READ | PROT_WRITE);
+	if (!*list && (*list = dn_kernel_zeros(NULL, sizeof(**list), PROT_READ | PROT_WRITE)))
+		/* Or the first touch might clear a huge page. */
+		dn_sys(SYS_madvise, *list, sizeof(**list), MADV_NOHUGEPAGE);
+	if (!*list || read_kernel_list(*list))
+		return *list;
+	(*list)->count = 0;
+	return false;
+}
+
+bool dn_places_survey(struct dn_places *map, bool kernel_list_holds)
+{
+	/* Kept, because the kernel takes longer to write it than we do to attach. */
+	static struct kernel_list *kernel;
+	bool whole = (kernel && kernel_list_holds) || reread(&kernel);
 
 	map->count = map->cover_count = map->text_size = 0;
 	if (!kernel)
 		return false;
-	/* Or the first touch might clear a huge page. */
-	dn_sys(SYS_madvise, kernel, sizeof(*kernel), MADV_NOHUGEPAGE);
-
-	bool whole = read_kernel_list(kernel);
-
-	if (!whole)
-		kernel->count = 0;
-	whole &= dn_session_is_attached() ? survey_attached(map, kernel)
-					  : survey_detached(map, kernel);
-	dn_sys(SYS_munmap, kernel, sizeof(*kernel));
-	return whole;
+	return (dn_session_is_attached() ? survey_attached(map, kernel)
+					 : survey_detached(map, kernel)) &&
+	       whole;
 }
