@@ -15,7 +15,7 @@ void dn_explain_to(const char *log)
 {
 	if (log && strlen(log) < sizeof(destination) &&
 	    (*log == '/' || !strcmp(log, "1") || !strcmp(log, "stderr")))
-		memcpy(destination, log, strlen(log));
+		memcpy(destination, log, strlen(log) + 1);
 }
 
 static struct iovec words(const char *text)

@@ -232,8 +232,8 @@ void try_listings(void)
 	if (!dir)
 		return;
 	F(rewinddir)(dir);
-	for (int i = 0; i < MANY / 2; i++)
-		F(readdir)(dir);
+	for (int i = 0; i < MANY / 2 && F(readdir)(dir);)
+		i++;
 
 	long middle = F(telldir)(dir), sum = list_rest(dir, &count);
 
