@@ -137,12 +137,25 @@ static long leave_pair(const struct dn_syscall *call, const struct dn_target *fr
 	return dn_kernel_run(&detour);
 }
 
+/* The kernel checks that it may search the first path's directory before it looks at the second. */
+static long check_search(struct dn_target *target)
+{
+	struct dn_found dir = {.node = target->dir};
+	long result = target->last == DN_LAST_ROOT ? 0 : dn_node_describe(&dir);
+
+	return result < 0 || !dir.info.id || dir.info.flags & DN_MAY_EXECUTE ? result : -EACCES;
+}
+
 static long try_pair(const struct dn_syscall *call, unsigned how, unsigned flags, bool fresh,
 		     pair_action *action)
 {
 	struct dn_target from, to;
 	long first = dn_walk((int)call->args[0], dn_pointer(call->args[1]), how, fresh, &from);
 	long second = dn_walk((int)call->args[2], dn_pointer(call->args[3]), TO_PARENT, fresh, &to);
+
+	if (!first && second && second != DN_ELSEWHERE)
+		first = check_search(&from);
+
 	struct dn_target *subject = first && first != DN_ELSEWHERE ? &from : &to;
 	const struct dn_mount *mount = &subject->mount;
 	long result = first == DN_ELSEWHERE || !first ? second : first;
@@ -236,8 +249,8 @@ static long rename_file(struct dn_target *from, struct dn_target *to, unsigned f
 		result = check_is_dir(from);
 	if (!result && to->has_slash && flags & RENAME_EXCHANGE)
 		result = check_is_dir(to);
-	if (result == -ENOTDIR)
-		return dn_mount_defer(&to->mount, ENOTDIR);
+	if (result == -ENOTDIR || result == -ENOENT)
+		return dn_mount_defer(&to->mount, (int)-result);
 	return result < 0 ? result : dn_node_ask(&to->found, &question);
 }
 

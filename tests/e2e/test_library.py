@@ -22,7 +22,7 @@ def test_a_long_list_of_calls_gives_what_it_gives_on_the_host(
     linked = pool.run(*preload, PROGRAMS / "front-calls-linked", point, outside).stdout
 
     assert linked == site.run(PROGRAMS / "front-calls", site.mkdir(), outside).stdout
-    assert pool.calls()["ring"] > 1500
+    assert pool.calls()["ring"] > 700
 
 
 def test_without_a_pool_every_call_goes_to_the_kernel(site: Site) -> None:

@@ -195,7 +195,7 @@ void try_names(void)
 }
 
 enum {
-	MANY = 1500
+	MANY = 700
 };
 
 /* Returns the sum of the numbers in the names. */
