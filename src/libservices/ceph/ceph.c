@@ -107,6 +107,7 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 	cfs->layer.ops = &cfs_ops;
 	cfs->idle_max = config->idle_handles_max ? config->idle_handles_max : IDLE_HANDLES_MAX;
 	pthread_mutex_init(&cfs->lock, NULL);
+	cfs->dentries = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	status = root_enter(cfs);
 	if (status) {
 		cfs_destroy(&cfs->layer);

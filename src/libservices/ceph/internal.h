@@ -50,6 +50,7 @@ struct cfs_layer {
 	UserPerm *self; /* for every call but those that make a file */
 	struct cfs_node *root;
 	unsigned idle_max;
+	pthread_rwlock_t dentries; /* shared by whoever trusts libcephfs that a name is absent */
 
 	pthread_mutex_t lock;
 	struct dn_table nodes;

@@ -10,6 +10,15 @@
 
 #include "libservices/ceph/internal.h"
 
+/* Evaluates a call that looks a name up, but not while rename_over_link() is at work. */
+#define TRUSTING(cfs, call)                                                                        \
+	({                                                                                         \
+		pthread_rwlock_rdlock(&(cfs)->dentries);                                           \
+		int trusted = (call);                                                              \
+		pthread_rwlock_unlock(&(cfs)->dentries);                                           \
+		trusted;                                                                           \
+	})
+
 static Inode *inode_of(struct dn_node *node)
 {
 	return cfs_node_of(node)->inode;
@@ -43,8 +52,8 @@ int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, str
 	if (is_path(name))
 		return -EINVAL;
 
-	int status = ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, CFS_WANTED, 0,
-				    cfs->self);
+	int status = TRUSTING(cfs, ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info,
+						  CFS_WANTED, 0, cfs->self));
 
 	return status ? cfs_result(status) : cfs_node_enter(cfs, inode, &info, node, attr);
 }
@@ -61,8 +70,9 @@ int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit,
 		struct ceph_statx info;
 		struct dirent entry;
 		/* A file's number and type never change, so nobody need give up caps for them. */
-		int found = ceph_readdirplus_r(cfs->mount, stream, &entry, &info, CEPH_STATX_INO,
-					       AT_STATX_DONT_SYNC, NULL);
+		int found =
+			TRUSTING(cfs, ceph_readdirplus_r(cfs->mount, stream, &entry, &info,
+							 CEPH_STATX_INO, AT_STATX_DONT_SYNC, NULL));
 
 		if (found <= 0) {
 			status = cfs_result(found);
@@ -158,7 +168,9 @@ int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
 	struct cfs_layer *cfs = cfs_of(self);
 	int status = entry_check(dir, name, -EROFS);
 
-	return cfs_result(status ?: ceph_ll_unlink(cfs->mount, inode_of(dir), name, cfs->self));
+	return cfs_result(status
+				  ?: TRUSTING(cfs, ceph_ll_unlink(cfs->mount, inode_of(dir), name,
+								  cfs->self)));
 }
 
 int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
@@ -166,15 +178,16 @@ int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 	struct cfs_layer *cfs = cfs_of(self);
 	int status = entry_check(dir, name, -EROFS);
 
-	return cfs_result(status ?: ceph_ll_rmdir(cfs->mount, inode_of(dir), name, cfs->self));
+	return cfs_result(
+		status ?: TRUSTING(cfs, ceph_ll_rmdir(cfs->mount, inode_of(dir), name, cfs->self)));
 }
 
 static int entry_find(struct cfs_layer *cfs, struct dn_node *dir, const char *name)
 {
 	struct ceph_statx info;
 	Inode *inode;
-	int status =
-		ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, 0, 0, cfs->self);
+	int status = TRUSTING(cfs, ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, 0,
+						  0, cfs->self));
 
 	if (!status)
 		ceph_ll_put(cfs->mount, inode);
@@ -187,11 +200,38 @@ static uint64_t entry_if_linked(struct cfs_layer *cfs, struct dn_node *dir, cons
 	struct ceph_statx info;
 	Inode *inode;
 
-	if (ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info,
-			   CEPH_STATX_INO | CEPH_STATX_NLINK, 0, cfs->self))
+	if (TRUSTING(cfs, ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info,
+					 CEPH_STATX_INO | CEPH_STATX_NLINK, 0, cfs->self)))
 		return 0;
 	ceph_ll_put(cfs->mount, inode);
 	return !S_ISDIR(info.stx_mode) && info.stx_nlink > 1 ? info.stx_ino : 0;
+}
+
+/* When the metadata server has journalled a rename, libcephfs marks every name that it knows of the
+ * replaced file as absent. So it must know none by then: a rename ends by trimming the names to
+ * client_cache_size, all but those that earlier requests still hold, which the first sync ends. */
+static int rename_over_link(struct cfs_layer *cfs, Inode *from_dir, const char *from, Inode *to_dir,
+			    const char *to)
+{
+	struct ceph_statx info;
+	Inode *replaced;
+	char size[32];
+	int status = ceph_conf_get(cfs->mount, "client_cache_size", size, sizeof(size))
+			     ?: ceph_ll_lookup(cfs->mount, to_dir, to, &replaced, &info, 0, 0,
+					       cfs->self);
+
+	if (status)
+		return status;
+	status = ceph_ll_sync_inode(cfs->mount, replaced, false);
+	ceph_ll_put(cfs->mount, replaced);
+	if (status)
+		return status;
+	ceph_conf_set(cfs->mount, "client_cache_size", "0");
+	status = ceph_ll_rename(cfs->mount, from_dir, from, to_dir, to, cfs->self);
+	ceph_conf_set(cfs->mount, "client_cache_size", size);
+	if (!status)
+		ceph_ll_sync_inode(cfs->mount, to_dir, false);
+	return status;
 }
 
 static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const char *from,
@@ -205,12 +245,18 @@ static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const 
 		return status;
 
 	/* Between two names of one file a rename does nothing, but libcephfs forgets the second. */
-	uint64_t linked = replace ? entry_if_linked(cfs, from_dir, from) : 0;
+	uint64_t linked = replace ? entry_if_linked(cfs, to_dir, to) : 0;
 
-	if (linked && linked == entry_if_linked(cfs, to_dir, to))
+	if (linked && linked == entry_if_linked(cfs, from_dir, from))
 		return 0;
-	return ceph_ll_rename(cfs->mount, inode_of(from_dir), from, inode_of(to_dir), to,
-			      cfs->self);
+	if (linked) {
+		pthread_rwlock_wrlock(&cfs->dentries);
+		status = rename_over_link(cfs, inode_of(from_dir), from, inode_of(to_dir), to);
+		pthread_rwlock_unlock(&cfs->dentries);
+		return status;
+	}
+	return TRUSTING(cfs, ceph_ll_rename(cfs->mount, inode_of(from_dir), from, inode_of(to_dir),
+					    to, cfs->self));
 }
 
 int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,

@@ -255,6 +255,26 @@ static void an_evicted_client_does_not_claim_to_have_committed(void **state)
 	assert_file_holds(tenant->layer, "/file", "data");
 }
 
+static void replacing_one_name_of_a_file_leaves_its_others(void **state)
+{
+	struct dn_layer *layer = ((struct tenant *)*state)->layer;
+
+	put_file(layer, "/old", "old");
+	put_file(layer, "/new", "new");
+	put_dir(layer, "/listed");
+	put_dir(layer, "/unlisted");
+	assert_ok(link_path(layer, "/old", "/listed/link"));
+	assert_ok(link_path(layer, "/old", "/unlisted/link"));
+	assert_lists(layer, "/listed", "link");
+
+	assert_ok(rename_path(layer, "/new", "/old", 0));
+	assert_ok(DN_CALL(layer, commit));
+
+	assert_file_holds(layer, "/listed/link", "old");
+	assert_file_holds(layer, "/unlisted/link", "old");
+	assert_lists(layer, "/listed", "link");
+}
+
 #define TENANT_TEST(function)                                                                      \
 	cmocka_unit_test_setup_teardown(function, tenant_setup, tenant_teardown)
 
@@ -266,6 +286,7 @@ int main(int argc, char **argv)
 		TENANT_TEST(a_quota_holds_and_cannot_be_seen_or_lifted),
 		TENANT_TEST(another_clients_changes_are_seen_at_once),
 		TENANT_TEST(create_and_unlink_cost_one_request_each_and_questions_none),
+		TENANT_TEST(replacing_one_name_of_a_file_leaves_its_others),
 		TENANT_TEST(what_was_committed_survives_kill_9),
 		TENANT_TEST(an_evicted_client_does_not_claim_to_have_committed),
 	};
