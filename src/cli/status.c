@@ -37,12 +37,28 @@ static void row_add(json_t *rows, const char *heading, json_t *cell)
 	json_array_append_new(rows, json_pack("[so]", heading, cell));
 }
 
+static json_t *hand_overs_text(const json_t *report)
+{
+	char text[512] = "none";
+	const char *reason;
+	json_t *count;
+	size_t used = 0;
+
+	json_object_foreach(json_object_get(report, "hand_overs"), reason, count) {
+		if (json_integer_value(count) && used < sizeof(text))
+			used += snprintf(text + used, sizeof(text) - used, "%s%lld %s",
+					 used ? ", " : "", json_integer_value(count), reason);
+	}
+	return json_string(text);
+}
+
 static void figures_add(json_t *rows, const json_t *report)
 {
 	row_add(rows, "Calls:",
 		json_sprintf("%lld by cache, %lld by ring, %lld by FUSE",
 			     figure(report, "calls", "cache"), figure(report, "calls", "ring"),
 			     figure(report, "calls", "fuse")));
+	row_add(rows, "Hand-overs:", hand_overs_text(report));
 	row_add(rows, "Cache:",
 		json_sprintf("%s of %s used, %s dirty; %s fetched, %s written back",
 			     cache_size(report, "used_bytes").text,

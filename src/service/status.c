@@ -35,23 +35,44 @@ static json_t *mounts_describe(const struct dn_service *service)
 	return mounts;
 }
 
+static json_t *hand_overs_describe(const struct dn_client_counts *counts)
+{
+	json_t *reasons = json_object();
+
+	for (int reason = 0; reason < DN_REASON_COUNT; reason++)
+		json_object_set_new(reasons, dn_reason_name(reason),
+				    json_integer((json_int_t)counts->hand_overs[reason]));
+	return reasons;
+}
+
+static json_t *cache_describe(struct dn_cache *cache)
+{
+	struct dn_cache_stats stats;
+
+	dn_cache_get_stats(cache, &stats);
+	return json_pack("{sI, sI, sI, sI, sI}", "budget_bytes", (json_int_t)stats.budget_bytes,
+			 "used_bytes", (json_int_t)stats.used_bytes, "dirty_bytes",
+			 (json_int_t)stats.dirty_bytes, "fetched_bytes",
+			 (json_int_t)stats.fetched_bytes, "flushed_bytes",
+			 (json_int_t)stats.flushed_bytes);
+}
+
 static json_t *figures_describe(const struct dn_service *service)
 {
-	struct dn_cache_stats cache;
 	struct dn_back_stats back;
 
-	dn_cache_get_stats(service->cache, &cache);
 	dn_back_get_stats(service->back, &back);
-	return json_pack(
-		"{s{si, si}, s{sI, sI, sI}, s{sI, sI, sI}, s{sI, sI, sI, sI, sI}}", "service",
-		"clients", back.sessions, "ring_threads", back.threads, "calls", "cache",
-		(json_int_t)back.files.calls_cache, "ring", (json_int_t)back.files.calls_ring,
-		"fuse", (json_int_t)back.files.calls_fuse, "files", "nodes",
-		(json_int_t)back.files.nodes, "handles", (json_int_t)back.files.handles,
-		"handed_to_kernel", (json_int_t)back.files.hand_overs, "cache", "budget_bytes",
-		(json_int_t)cache.budget_bytes, "used_bytes", (json_int_t)cache.used_bytes,
-		"dirty_bytes", (json_int_t)cache.dirty_bytes, "fetched_bytes",
-		(json_int_t)cache.fetched_bytes, "flushed_bytes", (json_int_t)cache.flushed_bytes);
+
+	const struct dn_files_stats *files = &back.files;
+	json_t *calls = json_pack("{sI, sI, sI}", "cache", (json_int_t)files->clients.calls_cache,
+				  "ring", (json_int_t)files->clients.calls_ring, "fuse",
+				  (json_int_t)files->calls_fuse);
+
+	return json_pack("{s{si, si}, so, so, s{sI, sI}, so}", "service", "clients", back.sessions,
+			 "ring_threads", back.threads, "calls", calls, "hand_overs",
+			 hand_overs_describe(&files->clients), "files", "nodes",
+			 (json_int_t)files->nodes, "handles", (json_int_t)files->handles, "cache",
+			 cache_describe(service->cache));
 }
 
 static json_t *service_describe(const struct dn_service *service)
@@ -61,10 +82,11 @@ static json_t *service_describe(const struct dn_service *service)
 					  ? service->waiting_for.text
 					  : "its backend";
 
-	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, so}", "state",
+	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, sn, so}", "state",
 			 ready ? "running" : "starting", "service", "pid", getpid(), "restarts",
 			 (json_int_t)service->restarts, "waiting_for", ready ? NULL : waiting_for,
-			 "calls", "files", "cache", "mounts", mounts_describe(service));
+			 "calls", "hand_overs", "files", "cache", "mounts",
+			 mounts_describe(service));
 }
 
 int dn_request_status(struct dn_control_call *call)

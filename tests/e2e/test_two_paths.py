@@ -71,3 +71,15 @@ def test_a_file_open_for_appending_can_be_mapped(site: Site, dir_pool: Pool, mod
     site.run(*PYTHON, MAPPER, log)
 
     assert log.read_text() == "Ring kernel"
+
+
+def test_status_counts_hand_overs_by_reason(site: Site, dir_pool: Pool) -> None:
+    file = dir_pool.mount("--path", "/v", "--consistency", "exclusive") / "f"
+    file.touch()
+    assert not any(dir_pool.status()["hand_overs"].values())
+
+    dir_pool.run("unlink", file)
+
+    counted = {reason: n for reason, n in dir_pool.status()["hand_overs"].items() if n}
+    assert counted == {"kernel_copy": 1}
+    assert "1 kernel_copy" in site.danaus("status", dir_pool.name).stdout

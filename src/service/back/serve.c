@@ -251,7 +251,8 @@ void dn_member_serve(void *context, const struct dn_ring_job *job)
 	struct serving s = {.call = {.files = member->config->files,
 				     .request = job->id,
 				     .identity = member->identity,
-				     .session = job->session, .asked = job->request},
+				     .session = job->session,
+				     .asked = job->request},
 			    .request = &job->request,
 			    .payload = job->payload};
 	int name_count = names_in(job->request.op);
@@ -260,8 +261,6 @@ void dn_member_serve(void *context, const struct dn_ring_job *job)
 		s.reply.result = -EINVAL;
 	else
 		s.reply.result = name_count < 0 ? serve_plain(&s) : copy_and_serve(&s, name_count);
-	if (s.reply.result == DN_HAND_OVER)
-		dn_files_count_hand_over(s.call.files);
 	dn_ring_reply(job, &s.reply);
 	dn_call_finish(&s.call);
 }

@@ -70,7 +70,8 @@ void dn_identity_close(struct dn_files *files, uint32_t slot)
 		uint32_t owner = slot;
 
 		files->kept->handles[i].borrowers &= others;
-		atomic_compare_exchange_strong(&files->kept->handles[i].owner, &owner, DN_OWNER_GONE);
+		atomic_compare_exchange_strong(&files->kept->handles[i].owner, &owner,
+					       DN_OWNER_GONE);
 	}
 	dn_intents_discard(files, slot);
 	identity->kept->used = false;
@@ -111,24 +112,31 @@ uint32_t dn_session_at(struct dn_identity *identity, uint32_t slot, struct dn_pr
 	return identity->kept->sessions[slot].id;
 }
 
-static void add_calls(const struct dn_session_page *page, uint64_t *cache, uint64_t *ring)
+static void add_page(struct dn_client_counts *sum, const struct dn_session_page *page)
 {
 	for (int shard = 0; shard < DN_HIT_SHARDS; shard++) {
-		*cache += page->hits[shard].count;
-		*ring += page->hits[shard].ring;
+		sum->calls_cache += page->hits[shard].count;
+		sum->calls_ring += page->hits[shard].ring;
 	}
+	for (int reason = 0; reason < DN_REASON_COUNT; reason++)
+		sum->hand_overs[reason] += page->hand_overs[reason];
+}
+
+static void add_counts(struct dn_client_counts *sum, const struct dn_client_counts *counts)
+{
+	sum->calls_cache += counts->calls_cache;
+	sum->calls_ring += counts->calls_ring;
+	for (int reason = 0; reason < DN_REASON_COUNT; reason++)
+		sum->hand_overs[reason] += counts->hand_overs[reason];
 }
 
 void dn_session_end(struct dn_identity *identity, uint32_t session)
 {
 	DN_GUARD(&identity->lock);
 	struct dn_kept_identity *kept = identity->kept;
-	uint64_t cache = 0, ring = 0;
 
-	add_calls(&identity->segment->sessions[dn_session_slot(session)], &cache, &ring);
 	kept->sessions[dn_session_slot(session)].id = 0;
-	kept->calls_cache += cache;
-	kept->calls_ring += ring;
+	add_page(&kept->counts, &identity->segment->sessions[dn_session_slot(session)]);
 	while (kept->session_limit && !kept->sessions[kept->session_limit - 1].id)
 		kept->session_limit--;
 }
@@ -170,25 +178,17 @@ void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats)
 {
 	*stats = (struct dn_files_stats){.nodes = files->node_count,
 					 .handles = files->handle_count,
-					 .calls_fuse = files->kept->calls_fuse,
-					 .hand_overs = files->kept->hand_overs};
+					 .calls_fuse = files->kept->calls_fuse};
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
 		struct dn_identity *identity = &files->identities[slot];
 		DN_GUARD(&identity->lock);
 
-		stats->calls_cache += identity->kept->calls_cache;
-		stats->calls_ring += identity->kept->calls_ring;
+		add_counts(&stats->clients, &identity->kept->counts);
 		for (uint32_t i = 0; identity->segment && i < identity->kept->session_limit; i++) {
 			if (identity->kept->sessions[i].id)
-				add_calls(&identity->segment->sessions[i], &stats->calls_cache,
-					  &stats->calls_ring);
+				add_page(&stats->clients, &identity->segment->sessions[i]);
 		}
 	}
-}
-
-void dn_files_count_hand_over(struct dn_files *files)
-{
-	files->kept->hand_overs++;
 }
 
 void dn_kernel_count_request(struct dn_files *files)

@@ -65,5 +65,3 @@ void dn_sessions_sweep(struct dn_files *files);
 /* Called before an execution is refused because a session has the file open for writing, so that
  * those of processes that have just exited can be ended first. Set it before FUSE starts. */
 void dn_sessions_set_settler(struct dn_files *files, void (*settle)(void *context), void *context);
-
-void dn_files_count_hand_over(struct dn_files *files);

@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/keeper.h"
 #include "libservices/layer.h"
+#include "ring/reasons.h"
 #include "ring/request.h"
 #include "ring/sizes.h"
 
@@ -18,12 +19,17 @@ struct dn_mount_spec {
 	bool resume;		/* it is the mount that a dead service had in this slot */
 };
 
+/* As the clients count them in their session pages. */
+struct dn_client_counts {
+	uint64_t calls_cache, calls_ring;
+	uint64_t hand_overs[DN_REASON_COUNT];
+};
+
 struct dn_files_stats {
 	uint64_t nodes;
 	uint64_t handles;
-	uint64_t calls_cache, calls_ring; /* as the clients count them */
 	uint64_t calls_fuse;
-	uint64_t hand_overs;
+	struct dn_client_counts clients;
 };
 
 /* Opens the table that a dead service left in the keeper, or a new one. Then add that service's

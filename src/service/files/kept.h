@@ -39,7 +39,7 @@ struct dn_kept_node {
 
 	_Atomic uint64_t lookups; /* the kernel's count */
 	_Atomic bool kernel_has_pages;
-	_Atomic bool ring_wrote; /* since the kernel's first lookup */
+	_Atomic bool ring_wrote;  /* since the kernel's first lookup */
 	_Atomic uint32_t watched; /* DN_WATCH_ bits */
 	/* Sets of identities. None gains by them more than it would by keeping a descriptor. */
 	_Atomic uint64_t reached; /* have been given the id */
@@ -113,7 +113,7 @@ struct dn_kept_identity {
 	_Atomic bool used;
 	struct dn_credentials credentials;
 	struct dn_ring_address address;
-	uint64_t calls_cache, calls_ring; /* of every session that has ended in this slot */
+	struct dn_client_counts counts; /* of every session that has ended in this slot */
 	uint32_t session_generation;
 	_Atomic uint32_t session_limit; /* no slot from here on is in use */
 	struct dn_kept_session sessions[DN_SESSIONS_MAX];
@@ -126,7 +126,7 @@ struct dn_kept {
 	_Atomic uint32_t generation;
 	_Atomic uint32_t node_limit, handle_limit,
 		intent_limit; /* no index from here on was ever used */
-	_Atomic uint64_t calls_fuse, hand_overs;
+	_Atomic uint64_t calls_fuse;
 
 	struct dn_kept_identity identities[DN_IDENTITIES_MAX];
 	struct dn_intent intents[DN_INTENTS_MAX];

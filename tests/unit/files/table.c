@@ -77,7 +77,7 @@ static void dead_session_loses_its_handles_and_pins(void **state)
 
 	dn_files_get_stats(t->files, &stats);
 	assert_int_equal(hidden_count(t) + stats.handles, 0);
-	assert_int_equal(stats.calls_cache, 7);
+	assert_int_equal(stats.clients.calls_cache, 7);
 	assert_int_equal(CALL(t, USER, open, t->root, O_RDONLY, &opened), -ESTALE);
 }
 
