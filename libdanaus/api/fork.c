@@ -136,9 +136,23 @@ static bool take_over(struct dn_file *file)
 	return true;
 }
 
+/* The kernel copies descriptors before memory, so the table may list one that came too late. */
+static void forget_latecomers(void)
+{
+	struct dn_file *file;
+
+	for (int fd = 0; (fd = dn_table_next_light(fd)) >= 0; fd++) {
+		long flags = dn_sys(SYS_fcntl, fd, F_GETFL);
+
+		if (flags < 0 || !(flags & O_PATH))
+			dn_table_take(fd, &file);
+	}
+}
+
 void dn_api_after_fork_in_child(void)
 {
 	dn_lock();
+	forget_latecomers();
 	dn_shared_withdraw(false);
 	dn_host_adopt(take_over);
 	is_forking = false;

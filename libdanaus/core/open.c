@@ -144,13 +144,6 @@ static __attribute__((noinline)) long open_node(struct dn_file *file, struct dn_
 	return take_handle(file, found, &question);
 }
 
-long dn_file_take_handle(struct dn_file *file)
-{
-	struct dn_found found = {.node = file->node};
-
-	return open_node(file, &found, file->flags);
-}
-
 static __attribute__((noinline)) long create(struct dn_file *file, struct dn_target *target,
 					     int flags, mode_t mode)
 {

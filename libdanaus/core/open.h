@@ -11,6 +11,3 @@ int dn_placeholder_original(void);
 
 /* Trades a file's pin, if it has one, for a handle with the same access. Others may be using it. */
 long dn_file_unpin(struct dn_file *file);
-
-/* Gives a pinned file a handle instead. Only for a file that nobody else can be using. */
-long dn_file_take_handle(struct dn_file *file);

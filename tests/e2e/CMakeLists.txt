@@ -1,1 +1,2 @@
 add_subdirectory(front)
+add_subdirectory(linked)
