@@ -121,27 +121,43 @@ static bool is_without_fuse(int fd)
 	return is;
 }
 
-/* Passes result on. */
-static long set_working_directory(int fd, long result)
+static long enter_in_kernel(int fd)
 {
-	int before = result < 0 ? AT_FDCWD : atomic_exchange(&dn_host.working_directory, fd);
+	dn_lock();
 
+	long result = dn_api_sys(SYS_fchdir, fd);
+	int before = result < 0 ? AT_FDCWD : atomic_exchange(&dn_host.working_directory, AT_FDCWD);
+
+	dn_unlock();
 	if (before != AT_FDCWD)
 		dn_api_sys(SYS_close, before);
+	return result;
+}
+
+/* The descriptor is replaced in place, since another thread may have just read its number. */
+static long enter_without_fuse(int fd)
+{
+	dn_lock();
+
+	int before = dn_host.working_directory;
+	long result = before == AT_FDCWD
+			      ? dn_api_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+			      : dn_api_sys(SYS_dup3, fd, before, O_CLOEXEC);
+
+	if (result >= 0)
+		dn_host.working_directory = (int)result;
+	dn_unlock();
 	return result;
 }
 
 int danaus_fchdir(int fd)
 {
 	if (!is_without_fuse(fd))
-		return (int)dn_api_result(
-			set_working_directory(AT_FDCWD, dn_api_sys(SYS_fchdir, fd)));
+		return (int)dn_api_result(enter_in_kernel(fd));
 
 	long result = dn_api_sys(SYS_faccessat2, fd, ".", X_OK, AT_EACCESS);
 
-	if (!result)
-		result = dn_api_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	return dn_api_result(set_working_directory((int)result, result)) < 0 ? -1 : 0;
+	return dn_api_result(result < 0 ? result : enter_without_fuse(fd)) < 0 ? -1 : 0;
 }
 
 int danaus_chdir(const char *path)

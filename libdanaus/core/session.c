@@ -9,7 +9,6 @@
 #include <sys/un.h>
 
 #include "core/cache.h"
-#include "core/host.h"
 #include "core/kernel.h"
 #include "core/own.h"
 #include "core/private.h"
@@ -139,8 +138,7 @@ static void unmap_ring(void)
 	dn_kernel_zeros(segment, sizeof(*segment), PROT_READ | PROT_WRITE);
 	/* Nothing touches these any more, and mlockall would fill them. */
 	dn_kernel_zeros(segment->payloads, sizeof(segment->payloads), PROT_NONE);
-	if (!dn_host.is_linked)
-		dn_kernel_zeros(segment->shared, sizeof(segment->shared), PROT_NONE);
+	dn_kernel_zeros(segment->shared, sizeof(segment->shared), PROT_NONE);
 	mapped_nonce = 0;
 }
 

@@ -42,8 +42,7 @@ def test_the_scenarios_hold_with_no_pool(site: Site) -> None:
         site.run(SCENARIOS, site.dir / name, name)
 
 
-@pytest.mark.parametrize("kind", MOUNTS)
-def test_the_scenarios_hold_in_a_mount(site: Site, pool: Pool, kind: str) -> None:
+def run_scenarios(site: Site, pool: Pool, kind: str) -> None:
     point = pool.mount(*MOUNTS[kind])
 
     for name in site.run(SCENARIOS).stdout.split():
@@ -51,6 +50,16 @@ def test_the_scenarios_hold_in_a_mount(site: Site, pool: Pool, kind: str) -> Non
         pool.run(*UNPRELOADED, SCENARIOS, point / name, name)
         assert pool.calls(before)["ring"] > 0, name
     wait_until(lambda: pool.status()["files"]["handles"] == 0, "every file is closed")
+
+
+@pytest.mark.parametrize("kind", ["fuse", "no-fuse"])
+def test_the_scenarios_hold_in_a_mount(site: Site, pool: Pool, kind: str) -> None:
+    run_scenarios(site, pool, kind)
+
+
+def test_the_scenarios_hold_with_no_cache(site: Site, dir_pool: Pool) -> None:
+    """On Ceph, their thousands of writes would each wait for the cluster."""
+    run_scenarios(site, dir_pool, "shared-no-fuse")
 
 
 @pytest.mark.parametrize("fate", [signal.SIGCONT, signal.SIGKILL], ids=["continued", "killed"])
