@@ -134,15 +134,22 @@ static long enter_in_kernel(int fd)
 	return result;
 }
 
+/* Out of the way of the numbers that the program expects, if its limit allows. */
+static long duplicate_high(int fd)
+{
+	long copy = dn_api_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 1000);
+
+	return copy < 0 ? dn_api_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : copy;
+}
+
 /* The descriptor is replaced in place, since another thread may have just read its number. */
 static long enter_without_fuse(int fd)
 {
 	dn_lock();
 
 	int before = dn_host.working_directory;
-	long result = before == AT_FDCWD
-			      ? dn_api_sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
-			      : dn_api_sys(SYS_dup3, fd, before, O_CLOEXEC);
+	long result = before == AT_FDCWD ? duplicate_high(fd)
+					 : dn_api_sys(SYS_dup3, fd, before, O_CLOEXEC);
 
 	if (result >= 0)
 		dn_host.working_directory = (int)result;

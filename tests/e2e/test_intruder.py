@@ -28,7 +28,12 @@ def mount_tree(pool: Pool, kind: str) -> Path:
     (tree / "closed/link").symlink_to("ROOT-ONLY")
     (tree / "drop").mkdir()
     os.setxattr(tree / "secret", "user.note", b"ROOT-ONLY")
-    for name, mode in {"secret": 0o600, "closed": 0o700, "closed/inner": 0o666, "drop": 0o777}.items():
+    for name, mode in {
+        "secret": 0o600,
+        "closed": 0o700,
+        "closed/inner": 0o666,
+        "drop": 0o777,
+    }.items():
         (tree / name).chmod(mode)
     return pool.mount(*MOUNTS[kind])
 
