@@ -80,8 +80,11 @@ def test_appends_in_flight_happen_once_whenever_the_service_dies(pool: Pool) -> 
     program = start(pool, pool.mount(*MOUNTS["no-fuse"]), "service_dies_repeatedly")
     program.say()
 
+    def await_progress(since: dict[str, int]) -> None:
+        wait_until(lambda: pool.calls(since)["ring"] > 100, "it makes progress")
+
     for _ in range(4):
-        wait_until(lambda since=pool.calls(): pool.calls(since)["ring"] > 100, "it makes progress")
+        await_progress(pool.calls())
         pool.kill_service()
 
     program.finish()

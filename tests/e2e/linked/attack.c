@@ -76,9 +76,9 @@ static uint64_t try_all(struct client *client, dn_node_id node, uint64_t other)
 {
 	uint64_t succeeded = 0;
 
-	for (uint16_t op = 0; op <= DN_OP_COUNT; op++)
-		if (try_op(client, op, node, other) && op != DN_OP_MOUNTS && op != DN_OP_UNPIN &&
-		    op != DN_OP_CLOSE)
+	for (int op = 0; op <= DN_OP_COUNT; op++)
+		if (try_op(client, (uint16_t)op, node, other) && op != DN_OP_MOUNTS &&
+		    op != DN_OP_UNPIN && op != DN_OP_CLOSE)
 			succeeded |= (uint64_t)1 << op;
 	return succeeded;
 }

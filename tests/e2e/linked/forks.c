@@ -71,11 +71,11 @@ static void processes_that_share_an_offset_never_overwrite_each_other(void)
 	unsigned counts[THREADS] = {0};
 	pid_t children[THREADS];
 
-	for (unsigned char i = 0; i < THREADS; i++) {
+	for (int i = 0; i < THREADS; i++) {
 		if ((children[i] = fork()))
 			continue;
 		for (int n = 0; n < 200; n++)
-			CHECK(danaus_write(fd, &i, 1) == 1);
+			CHECK(danaus_write(fd, &(char){(char)i}, 1) == 1);
 		_exit(0);
 	}
 	for (unsigned i = 0; i < THREADS; i++)
