@@ -78,6 +78,16 @@ def contend(kind: str, fd: int, room: str, stop: str) -> None:
     print("stopped")
 
 
+def increment(kind: str, fd: int) -> None:
+    """Prints the number that was in the file."""
+    text, start = ctypes.create_string_buffer(10), ctypes.c_long(0)
+    assert lock("wait", kind, "write", fd) == "0"
+    assert call("pread", fd, text, ctypes.c_size_t(10), start) == "10"
+    assert call("pwrite", fd, b"%010d" % (int(text.raw) + 1), ctypes.c_size_t(10), start) == "10"
+    assert lock("try", kind, "unlock", fd) == "0"
+    print(int(text.raw))
+
+
 def fork() -> None:
     """The child takes over the input, until it is told to exit."""
     if child := os.fork():
@@ -96,6 +106,8 @@ def obey(verb: str, *words: str) -> None:
         crowd(words[0], int(words[1]))
     elif verb == "contend":
         contend(words[0], int(words[1]), *words[2:])
+    elif verb == "increment":
+        increment(words[0], int(words[1]))
     elif verb == "fork":
         fork()
     elif verb == "exit":

@@ -36,9 +36,10 @@ class Locker:
         self.way = way
         if way.program == "linked":
             self.program = way.pool.start("env", "-u", "LD_PRELOAD", *PYTHON, LOCKER, LIBRARY)
+        elif way.program == "preloaded":
+            self.program = way.pool.start(*PYTHON, LOCKER)
         else:
-            starter = way.pool if way.program == "preloaded" else way.pool.site
-            self.program = starter.start(*PYTHON, LOCKER)
+            self.program = way.pool.site.start(*PYTHON, LOCKER)
         self.fd = self.open(flags)
         self.pid = self.program.process.pid
 
@@ -255,14 +256,11 @@ def test_any_close_ends_posix_locks_and_only_the_last_ends_others(
     a, b = map(Locker, dir_ways)
     a.take("flock")
     a.take("ofd", "write", 1, 1)
-    for closing in (
-        lambda: a.ask("close", a.open(os.O_RDONLY)),
-        lambda: a.ask("close", a.ask("dup", a.fd)),
-        lambda: a.ask("dup2", 2, a.open()),
-    ):
+    closings = [f"close {a.open(os.O_RDONLY)}", f"close {a.ask('dup', a.fd)}", f"dup2 2 {a.open()}"]
+    for closing in closings:
         a.take("posix", "write", 0, 1)
         assert b.is_refused("posix", "write", 0, 1)
-        assert closing().isdigit()
+        assert a.ask(closing).isdigit()
         assert b.test("posix", "write", 0, 1) == "free"
         assert b.is_refused("flock")
         assert b.is_refused("ofd", "write", 1, 1)
@@ -328,6 +326,14 @@ def test_contenders_exclude_each_other_while_the_service_is_killed(
     stop.touch()
 
     assert [locker.outcome() for locker in lockers] == ["stopped"] * 4
+
+
+@pytest.mark.parametrize("layout", ["two-shared", "fuse-then-ring"])
+def test_a_holder_reads_what_the_last_one_wrote(pool: Pool, layout: str) -> None:
+    lockers = [Locker(way) for way in ways_between(pool, layout)]
+    for count in range(200):
+        locker = lockers[count % 2]
+        assert locker.ask("increment", KINDS[count % 3], locker.fd) == str(123456789 + count)
 
 
 def test_a_new_file_of_the_same_name_is_not_locked(pool: Pool) -> None:

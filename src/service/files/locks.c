@@ -191,7 +191,8 @@ static int lock_request(struct dn_call *call, struct dn_file_ref file, uint64_t 
 		return status;
 	if (!access_suffices(&wanted, flags))
 		return -EBADF;
-	if (!wait)
+	/* A wait can be refused too, for a deadlock with a process that is no more. */
+	if (!wait || wanted.owner.kind == DN_LOCK_POSIX)
 		departures_await(call->files, &wanted);
 
 	DN_GUARD(&arbiter->lock);

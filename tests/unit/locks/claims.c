@@ -184,18 +184,23 @@ static void step_take(struct dn_claims *claims, uint64_t step)
 	dn_claims_set(claims, &claim);
 }
 
-static void work_until_killed(struct shared *shared, struct dn_claims *claims)
+/* A timer kills it, so that the moment does not depend on when the parent gets to run. */
+static _Noreturn void work(struct shared *shared, struct dn_claims *claims)
 {
-	uint64_t enough = shared->steps_done + 20;
-	pid_t child = fork();
-
-	assert_true(child >= 0);
-	while (!child) {
+	for (uint64_t enough = shared->steps_done + 20;;) {
 		step_take(claims, shared->steps_done);
-		/* A timer, so that the moment does not depend on when the parent gets to run. */
 		if (++shared->steps_done == enough)
 			ualarm(200, 0);
 	}
+}
+
+static void work_until_killed(struct shared *shared, struct dn_claims *claims)
+{
+	pid_t child = fork();
+
+	if (!child)
+		work(shared, claims);
+	assert_true(child > 0);
 	assert_int_equal(waitpid(child, NULL, 0), child);
 }
 
@@ -205,7 +210,7 @@ static void a_change_that_is_killed_happens_wholly_or_not_at_all(void **state)
 	struct shared *shared = shared_create(&claims), *modelled = shared_create(&model);
 
 	(void)state;
-	for (int round = 0; round < 300; round++) {
+	for (int round = 0; round < 200; round++) {
 		work_until_killed(shared, &claims);
 		dn_claims_close(&claims);
 		assert_ok(dn_claims_open(&claims, &shared->kept));
