@@ -343,10 +343,11 @@ int union_base_walk(struct union_base *base, struct union_origin *near, const ch
 		return -ENOENT;
 	status = step(base, start, &path, &at);
 	while (!status && *path) {
-		union_autoorigin struct union_origin *dir = at;
+		struct union_origin *dir = at;
 
 		at = NULL;
 		status = step(base, dir, &path, &at);
+		union_origin_free(dir);
 	}
 	return hand_over(at, status, origin);
 }

@@ -150,7 +150,7 @@ int union_blocks_load(struct union_fs *fs, struct union_node *node, uint64_t siz
 	/* A file grows past its limit only once the block there is touched, so that bit was lost.
 	 */
 	if (!status && size > limit && limit % DN_BLOCK_BYTES &&
-	    !(status = reserve(blocks, spans_in(limit))))
+	    !(status = reserve(blocks, last / SPAN_BLOCKS + 1)) && blocks->spans)
 		blocks->spans[last / SPAN_BLOCKS].touched |= (uint64_t)1 << last % SPAN_BLOCKS;
 	for (size_t i = 0; i < blocks->span_count; i++)
 		blocks->unsettled_count +=
@@ -210,7 +210,8 @@ int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t of
 	if (!union_blocks_any(node, offset, end, UNION_IN_ORIGIN))
 		return 0;
 	count = spans_in(end) - first;
-	if (reserve(&node->blocks, first + count) || !(spans = calloc(count, sizeof(*spans))))
+	if (reserve(&node->blocks, first + count) ||
+	    !(spans = union_scoped_alloc(count * sizeof(*spans))))
 		return -ENOMEM;
 	for (size_t i = 0; i < count; i++) {
 		uint64_t bits = bits_before(first + i, blocks_in(end)) &
@@ -269,7 +270,7 @@ int union_blocks_verify(struct union_fs *fs, struct union_node *node, struct dn_
 
 	if (node->blocks.trust == UNION_SOUND)
 		return 0;
-	if (!(block = malloc(DN_BLOCK_BYTES)))
+	if (!(block = union_scoped_alloc(DN_BLOCK_BYTES)))
 		return -ENOMEM;
 	for (uint64_t offset = 0; !status && offset < end; offset += DN_BLOCK_BYTES) {
 		if (state_of(node, offset / DN_BLOCK_BYTES) == UNION_UNSETTLED &&

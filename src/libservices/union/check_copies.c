@@ -60,7 +60,7 @@ static int rebuild_map(struct subject *subject)
 {
 	struct union_fs *fs = subject->checker->fs;
 	struct union_node *node = &subject->node;
-	union_autofree char *block = malloc(DN_BLOCK_BYTES);
+	union_autofree char *block = union_scoped_alloc(DN_BLOCK_BYTES);
 	struct union_name name;
 	int status = union_io_remove(fs->upper, fs->index_dir,
 				     union_index_name(node->id, UNION_MAP_SUFFIX, &name));

@@ -54,6 +54,7 @@ void union_claims_drop(struct union_claims *claims)
 	DN_GUARD(&fs->claims.mutex);
 	if (claims->next)
 		pthread_cond_broadcast(&fs->claims.moved);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it assumes a malformed list. */
 	DL_DELETE(fs->claims.queue, claims);
 	claims->fs = NULL;
 }

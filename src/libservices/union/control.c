@@ -65,7 +65,8 @@ static int fingerprint(struct dn_layer *layer, uint64_t *sum)
 	UNION_EACH(entry, &entries)
 		count++;
 	UNION_EACH(entry, &entries) {
-		bool sample = XXH3_64bits(entry->name, strlen(entry->name)) % count < SAMPLES;
+		bool sample =
+			XXH3_64bits(entry->name, strlen(entry->name)) % dn_max(count, 1) < SAMPLES;
 
 		if (!status)
 			status = digest_entry(&root, entry, sample, sum);

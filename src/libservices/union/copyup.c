@@ -65,7 +65,7 @@ static int copy_xattrs(struct stage *stage)
 
 	if (bytes <= 0)
 		return bytes;
-	if (!(value = malloc(XATTR_SIZE_MAX)))
+	if (!(value = union_scoped_alloc(XATTR_SIZE_MAX)))
 		return -ENOMEM;
 	UNION_EACH_XATTR(name, names, bytes) {
 		if (!status)

@@ -40,7 +40,7 @@ static bool in_origin(const struct union_node *node, uint64_t offset)
 static ssize_t read_patched(struct union_fs *fs, struct union_node *node, char *buffer, size_t size,
 			    uint64_t offset, struct dn_audience audience)
 {
-	union_autofree char *block = malloc(DN_BLOCK_BYTES);
+	union_autofree char *block = union_scoped_alloc(DN_BLOCK_BYTES);
 	size_t skip = offset % DN_BLOCK_BYTES;
 	int status =
 		block ? union_blocks_recover(fs, node, offset - skip, block, audience) : -ENOMEM;
@@ -123,7 +123,7 @@ static int copy_block(struct union_fs *fs, struct union_node *node, uint64_t off
 	if (!in_origin(node, start))
 		return 0;
 	size = dn_min(DN_BLOCK_BYTES, node->record.limit - start);
-	if (!(block = malloc(size)))
+	if (!(block = union_scoped_alloc(size)))
 		return -ENOMEM;
 	status = union_io_read(origin->layer, origin->node, block, size, start, audience);
 	return status ? status

@@ -170,9 +170,11 @@ static inline void union_lock_leave(pthread_rwlock_t **lock)
 }
 
 /* These hold a node's lock until the end of the scope. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define UNION_LOCK(node, exclusive)                                                                \
 	pthread_rwlock_t *union_lock __attribute__((cleanup(union_lock_leave), unused)) =          \
 		union_lock_enter(node, exclusive)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define UNION_SHARED(node) UNION_LOCK(node, false)
 #define UNION_EXCLUSIVE(node) UNION_LOCK(node, true)
 

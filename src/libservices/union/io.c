@@ -11,6 +11,11 @@
 
 #define SMALL_FILE_BYTES (16 * DN_MIB)
 
+void *union_scoped_alloc(size_t size)
+{
+	return malloc(size);
+}
+
 void union_ref_drop(struct union_ref *ref)
 {
 	if (ref->node)

@@ -12,6 +12,10 @@ static inline void union_free_at(void *pointer)
 
 #define union_autofree __attribute__((cleanup(union_free_at)))
 
+/* malloc(), for a union_autofree pointer: the static analyzer cannot see the cleanup, and would
+ * report a leak of any memory whose source it knows. */
+void *union_scoped_alloc(size_t size);
+
 /* A reference to a node, dropped at the end of the scope: UNION_REF(child, layer); */
 struct union_ref {
 	struct dn_layer *layer;

@@ -71,7 +71,7 @@ static const char *draw_name(struct model *model, bool in_lower)
 
 static const char *draw_xattr(struct model *model, bool in_lower)
 {
-	static const char *const names[] = {"user.a", "trusted.b", UNION_RECORD_XATTR "~",
+	static const char *const names[] = {"user.a", "trusted.b", (UNION_RECORD_XATTR "~"),
 					    UNION_RECORD_XATTR, "user.overlay.opaque"};
 
 	return names[draw(model, in_lower ? 4 : DN_COUNT(names))];

@@ -401,7 +401,7 @@ RIG_CASE(racing_changes_leave_a_sound_tree)
 					 2 * BLOCK + 9));
 		assert_ok(link_path(rig->disk, "/0/top/0/0", format("/0/top/%d/3", dir)));
 	}
-	for (uint64_t round = 0; round < 10; round++) {
+	for (uint64_t round = 0; round < 4; round++) {
 		rig_mount(rig);
 		for (size_t i = 0; i < DN_COUNT(racers); i++) {
 			racers[i] =

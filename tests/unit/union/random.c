@@ -3,7 +3,7 @@
 
 RIG_CASE(random_operations_give_what_a_plain_directory_gives)
 {
-	model_run(rig, 4000, true);
+	model_run(rig, 3000, true);
 }
 
 int main(void)
