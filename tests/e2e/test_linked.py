@@ -120,7 +120,7 @@ def test_one_thread_has_many_writes_in_the_backend_at_once(site: Site, disk: Dis
 def test_requests_on_a_mapped_file_are_handed_to_the_kernel(pool: Pool) -> None:
     pool.run(*UNPRELOADED, SCENARIOS, pool.mount(*EXCLUSIVE), "kernel_maps_the_file")
 
-    assert pool.status()["files"]["handed_to_kernel"] >= 3
+    assert pool.status()["hand_overs"]["kernel_copy"] >= 3
 
 
 @pytest.mark.parametrize("kind", ["fuse", "shared-no-fuse"])
