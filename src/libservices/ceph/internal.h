@@ -1,8 +1,7 @@
 /* What the files of the ceph libservice share. Its prefix is cfs, as libcephfs has taken ceph.
  *
  * The layer remembers nothing about a file: libcephfs answers locally while it holds the caps, and
- * asks the metadata server otherwise. Lock order: cfs_node.entries, cfs_layer.lock. The latter is
- * never held across a call to libcephfs.
+ * asks the metadata server otherwise. cfs_layer.lock is never held across a call to libcephfs.
  */
 #pragma once
 
@@ -36,12 +35,7 @@ struct cfs_node {
 	struct cfs_identity id;
 	Inode *inode; /* we hold exactly one of libcephfs's references */
 	bool is_dir;
-	union {
-		pthread_rwlock_t entries; /* of a directory: see names.c */
-		struct {
-			struct cfs_handle reader, writer;
-		};
-	};
+	struct cfs_handle reader, writer;
 };
 
 struct cfs_layer {

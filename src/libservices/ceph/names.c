@@ -1,11 +1,9 @@
 /* Directories and their entries. Each change is one request to the metadata server.
  *
- * CephFS has no RENAME_NOREPLACE. Whatever adds an entry shares its directory's lock, and such a
- * rename owns it while it looks and then moves. That shuts out this layer's other callers, but
- * not other clients.
+ * CephFS has no flags for rename. Looking before moving would not shut out other clients, so
+ * RENAME_NOREPLACE is refused too; an exclusive branch of the cache provides it by itself.
  */
 #include <dirent.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "libservices/ceph/internal.h"
@@ -135,9 +133,7 @@ int cfs_make(struct dn_layer *self, struct dn_node *dir, const char *name,
 
 	if (status)
 		return status;
-	pthread_rwlock_rdlock(&cfs_node_of(dir)->entries);
 	status = entry_create(cfs_of(self), inode_of(dir), name, wanted, &inode, &info);
-	pthread_rwlock_unlock(&cfs_node_of(dir)->entries);
 	if (!status)
 		status = cfs_node_enter(cfs_of(self), inode, &info, node, attr);
 	if (status)
@@ -157,10 +153,7 @@ int cfs_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, c
 
 	if (status)
 		return status;
-	pthread_rwlock_rdlock(&cfs_node_of(dir)->entries);
-	status = ceph_ll_link(cfs->mount, inode_of(node), inode_of(dir), name, cfs->self);
-	pthread_rwlock_unlock(&cfs_node_of(dir)->entries);
-	return cfs_result(status);
+	return cfs_result(ceph_ll_link(cfs->mount, inode_of(node), inode_of(dir), name, cfs->self));
 }
 
 int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
@@ -180,18 +173,6 @@ int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 
 	return cfs_result(
 		status ?: TRUSTING(cfs, ceph_ll_rmdir(cfs->mount, inode_of(dir), name, cfs->self)));
-}
-
-static int entry_find(struct cfs_layer *cfs, struct dn_node *dir, const char *name)
-{
-	struct ceph_statx info;
-	Inode *inode;
-	int status = TRUSTING(cfs, ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info, 0,
-						  0, cfs->self));
-
-	if (!status)
-		ceph_ll_put(cfs->mount, inode);
-	return status;
 }
 
 /* Returns the inode number of a file with several names, or 0. */
@@ -234,18 +215,19 @@ static int rename_over_link(struct cfs_layer *cfs, Inode *from_dir, const char *
 	return status;
 }
 
-static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const char *from,
-			 struct dn_node *to_dir, const char *to, bool replace)
+int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
+	       struct dn_node *to_dir, const char *to, unsigned flags)
 {
-	int status = replace ? -ENOENT : entry_find(cfs, to_dir, to);
+	struct cfs_layer *cfs = cfs_of(self);
+	int status = entry_check(from_dir, from, -EROFS) ?: entry_check(to_dir, to, -EROFS);
 
-	if (!status)
-		return entry_find(cfs, from_dir, from) ?: -EEXIST;
-	if (status != -ENOENT)
+	if (status)
 		return status;
+	if (flags)
+		return -EINVAL;
 
 	/* Between two names of one file a rename does nothing, but libcephfs forgets the second. */
-	uint64_t linked = replace ? entry_if_linked(cfs, to_dir, to) : 0;
+	uint64_t linked = entry_if_linked(cfs, to_dir, to);
 
 	if (linked && linked == entry_if_linked(cfs, from_dir, from))
 		return 0;
@@ -253,27 +235,8 @@ static int rename_locked(struct cfs_layer *cfs, struct dn_node *from_dir, const 
 		pthread_rwlock_wrlock(&cfs->dentries);
 		status = rename_over_link(cfs, inode_of(from_dir), from, inode_of(to_dir), to);
 		pthread_rwlock_unlock(&cfs->dentries);
-		return status;
+		return cfs_result(status);
 	}
-	return TRUSTING(cfs, ceph_ll_rename(cfs->mount, inode_of(from_dir), from, inode_of(to_dir),
-					    to, cfs->self));
-}
-
-int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
-	       struct dn_node *to_dir, const char *to, unsigned flags)
-{
-	pthread_rwlock_t *entries = &cfs_node_of(to_dir)->entries;
-	int status = entry_check(from_dir, from, -EROFS) ?: entry_check(to_dir, to, -EROFS);
-
-	if (status)
-		return status;
-	if (flags & ~RENAME_NOREPLACE)
-		return -EINVAL;
-	if (flags)
-		pthread_rwlock_wrlock(entries);
-	else
-		pthread_rwlock_rdlock(entries);
-	status = rename_locked(cfs_of(self), from_dir, from, to_dir, to, !flags);
-	pthread_rwlock_unlock(entries);
-	return cfs_result(status);
+	return cfs_result(TRUSTING(cfs, ceph_ll_rename(cfs->mount, inode_of(from_dir), from,
+						       inode_of(to_dir), to, cfs->self)));
 }

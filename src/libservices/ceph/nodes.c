@@ -70,8 +70,6 @@ static struct cfs_node *node_intern(struct cfs_layer *cfs, Inode *inode,
 	node->id = (struct cfs_identity){info->stx_ino, info->stx_dev, info->stx_btime};
 	node->inode = inode;
 	node->is_dir = S_ISDIR(info->stx_mode);
-	if (node->is_dir)
-		node->entries = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	dn_table_insert(&cfs->nodes, &node->link, hash);
 	*is_new = true;
 	return node;
@@ -126,8 +124,6 @@ void cfs_put(struct dn_layer *self, struct dn_node *dropped)
 	if (!last)
 		return;
 	cfs_idle(self, dropped);
-	if (node->is_dir)
-		pthread_rwlock_destroy(&node->entries);
 	ceph_ll_put(cfs->mount, node->inode);
 	free(node);
 }

@@ -50,7 +50,8 @@ int main(void)
 	enum dn_consistency exclusive = DN_EXCLUSIVE, shared = DN_SHARED;
 	const struct contract_fixture fixtures[] = {
 		{"exclusive, on Ceph", branch_create, branch_destroy, &exclusive, RENAME_EXCHANGE},
-		{"shared, on Ceph", branch_create, branch_destroy, &shared, RENAME_EXCHANGE},
+		{"shared, on Ceph", branch_create, branch_destroy, &shared,
+		 RENAME_EXCHANGE | RENAME_NOREPLACE},
 	};
 
 	tenant = malloc(sizeof(*tenant));

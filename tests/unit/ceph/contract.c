@@ -25,9 +25,9 @@ static void destroy(struct dn_layer *layer, void *state)
 
 int main(void)
 {
-	return cluster_leave(
-		contract_run(&(struct contract_fixture){.name = "ceph",
-							.create = create,
-							.destroy = destroy,
-							.refused_rename_flags = RENAME_EXCHANGE}));
+	return cluster_leave(contract_run(&(struct contract_fixture){
+		.name = "ceph",
+		.create = create,
+		.destroy = destroy,
+		.refused_rename_flags = RENAME_EXCHANGE | RENAME_NOREPLACE}));
 }
