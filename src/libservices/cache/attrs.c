@@ -38,13 +38,18 @@ static int size_set(struct node *node, uint64_t size)
 	uint64_t old_size = node->attr.size;
 
 	if (size < node->lower_size || size > dn_max(SURE_SIZE_BYTES, old_size)) {
+		/* Or our successor would restore the old size, with zeros for what had gone. */
+		if (size < old_size)
+			cache_record_cut(node, size);
 		node_unlock(node);
 
 		int status = LOWER(node, setattr, &(struct dn_attr){.size = size}, DN_SET_SIZE);
 
 		node_lock(node);
-		if (status < 0)
+		if (status < 0) {
+			cache_record_cut(node, LEDGER_NO_CUT);
 			return status;
+		}
 		node->lower_size = size;
 		cache_xattrs_sent(node, DN_SET_SIZE);
 	}
@@ -52,6 +57,7 @@ static int size_set(struct node *node, uint64_t size)
 	node->attr.blocks = dn_min(node->attr.blocks, dn_round_up(size, DN_PAGE_BYTES) / 512);
 	node->attr.mtime = node->attr.ctime = dn_wall_time();
 	cache_record_update(node, DN_SET_MTIME | (size > node->lower_size ? DN_SET_SIZE : 0));
+	cache_record_cut(node, LEDGER_NO_CUT);
 	cache_file_erase(&node->cache->pool, &node->file, size,
 			 dn_round_up(old_size, DN_PAGE_BYTES));
 	return 0;

@@ -39,7 +39,8 @@ struct window {
 	uint64_t domain;
 };
 
-int cache_fetch_bytes(struct node *node, char *buffer, size_t size, uint64_t offset)
+/* What the backend lacks is zeros. */
+static int bytes_fetch(struct node *node, char *buffer, size_t size, uint64_t offset)
 {
 	ssize_t got = 0;
 
@@ -86,8 +87,8 @@ static int fill_install(const struct fill *fill, uint64_t first, uint32_t count,
 
 static int fill_piece(const struct fill *fill, uint64_t first, uint64_t end, char *bytes)
 {
-	int status = cache_fetch_bytes(fill->node, bytes, (end - first) * DN_PAGE_BYTES,
-				       first * DN_PAGE_BYTES);
+	int status = bytes_fetch(fill->node, bytes, (end - first) * DN_PAGE_BYTES,
+				 first * DN_PAGE_BYTES);
 
 	for (uint64_t page = first, count; !status && page < end; page += count) {
 		count = dn_min(end - page, DN_BLOCK_PAGES - page % DN_BLOCK_PAGES);
@@ -277,12 +278,27 @@ int cache_fetch_page(struct node *node, uint64_t page, struct frames *frames)
 
 	DL_APPEND(node->fills, &fill);
 
-	int status = cache_fetch_bytes(node, frame_bytes(pool, frames->numbers[frames->used]),
-				       DN_PAGE_BYTES, page * DN_PAGE_BYTES);
+	int status = bytes_fetch(node, frame_bytes(pool, frames->numbers[frames->used]),
+				 DN_PAGE_BYTES, page * DN_PAGE_BYTES);
 
 	if (!status)
 		cache_block_attach(pool, &node->file, page / DN_BLOCK_PAGES,
 				   1U << page % DN_BLOCK_PAGES, 0, frames);
+	fill_release(&fill);
+	return status;
+}
+
+/* Without the claim, bytes that a truncation took meanwhile would be read as zeros. */
+int cache_fetch_bytes(struct node *node, char *buffer, size_t size, uint64_t offset)
+{
+	struct fill fill = {.node = node,
+			    .first = offset / DN_PAGE_BYTES,
+			    .end = (offset + size - 1) / DN_PAGE_BYTES + 1};
+
+	DL_APPEND(node->fills, &fill);
+
+	int status = bytes_fetch(node, buffer, size, offset);
+
 	fill_release(&fill);
 	return status;
 }

@@ -44,6 +44,11 @@ void cache_record_update(struct node *node, uint32_t fields)
 	node->unsent_fields |= fields;
 }
 
+void cache_record_cut(struct node *node, uint64_t size)
+{
+	KEEP(&node->record->cut, size);
+}
+
 static bool record_assign(struct node *node, const struct dn_token *token)
 {
 	struct dn_cache *cache = node->cache;
@@ -61,6 +66,7 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	node->was_changed = true;
 	record->token = *token;
 	KEEP(&record->fields, 0);
+	cache_record_cut(node, LEDGER_NO_CUT);
 	cache_record_update(node, 0);
 	KEEP(&record->key, node->file.key);
 	cache_writeback_schedule(node);

@@ -4,6 +4,7 @@
  * We may die between any two stores. So a record's key is stored last and cleared first, a value
  * before the bit that says it counts, and each in one store. A file's size grows after its bytes
  * are in place and shrinks before they go: the next service ignores what lies beyond it.
+ * A cut says that the backend is being truncated, and counts if the backend's file is no longer.
  */
 #pragma once
 
@@ -11,8 +12,9 @@
 
 #include "libservices/layer.h"
 
-#define LEDGER_FORMAT 1
+#define LEDGER_FORMAT 2
 #define LEDGER_NAME "cache/ledger"
+#define LEDGER_NO_CUT UINT64_MAX
 
 struct record_time {
 	_Atomic int64_t seconds, nanoseconds;
@@ -22,6 +24,7 @@ struct record {
 	_Atomic uint64_t key; /* 0 if the record is free */
 	struct dn_token token;
 	_Atomic uint64_t size;	 /* always counts, for a regular file */
+	_Atomic uint64_t cut;	 /* a size, or LEDGER_NO_CUT */
 	_Atomic uint32_t fields; /* the DN_SET_ bits of those below that count */
 	_Atomic uint32_t mode, uid, gid;
 	struct record_time atime, mtime, ctime;

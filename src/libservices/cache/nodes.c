@@ -169,7 +169,9 @@ static void node_detach(struct node *node)
 	if (node->record)
 		cache_record_close(node);
 	cache_node_enlist(node, NULL);
-	cache_error_take(node);
+	/* Any other file's failure stays counted, for the branch's next fsync to report. */
+	if (node->deleted)
+		cache_error_take(node);
 	node->cache->nodes_in_use++;
 }
 

@@ -15,6 +15,7 @@
 struct survivor {
 	struct dn_link link; /* by its old key */
 	const struct record *record;
+	uint64_t size;
 	struct node *node;
 };
 
@@ -40,7 +41,7 @@ static int attrs_restore(const struct survivor *survivor)
 	const struct record *record = survivor->record;
 	struct node *node = survivor->node;
 	struct dn_attr attr = {
-		.size = record->size,
+		.size = survivor->size,
 		.mode = record->mode,
 		.uid = record->uid,
 		.gid = record->gid,
@@ -83,6 +84,9 @@ static int survivor_find(struct recovery *recovery, const struct record *record)
 	if (status < 0)
 		return status;
 	survivor->record = record;
+	survivor->size = record->size;
+	if (attr.size <= record->cut && record->cut < survivor->size)
+		survivor->size = record->cut;
 	dn_table_insert(&recovery->by_key, &survivor->link, record->key);
 	recovery->count++;
 	return attrs_restore(survivor);
@@ -93,7 +97,7 @@ static int page_restore(struct recovery *recovery, const struct survivor *surviv
 {
 	const struct dn_page_index *index = recovery->index.base;
 	uint64_t at = frame * DN_PAGE_BYTES, slot = at / index->segment_bytes;
-	uint64_t size = survivor->record->size;
+	uint64_t size = survivor->size;
 	struct dn_region *segment = &recovery->segments[slot];
 
 	if (offset >= size)

@@ -170,6 +170,8 @@ int cache_ledger_create(struct dn_cache *cache, uint64_t epoch);
 int cache_record_open(struct node *node);
 /* The node's attributes have changed, and the backend must be given these fields. */
 void cache_record_update(struct node *node, uint32_t fields);
+/* The backend is about to be truncated to size; with LEDGER_NO_CUT, that is over. */
+void cache_record_cut(struct node *node, uint64_t size);
 /* With the cache's lock too. */
 void cache_record_close(struct node *node);
 

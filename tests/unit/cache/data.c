@@ -127,6 +127,44 @@ static void a_failed_fetch_is_reported_and_not_remembered(void **state)
 	assert_file_holds(rig->upper, "/file", "text");
 }
 
+static void *errand_truncate(void *argument)
+{
+	struct errand *errand = argument;
+
+	errand->succeeded = !truncate_path(errand->rig->upper, "/file", 0);
+	return NULL;
+}
+
+/* Fails the first fetch, so that the second goes past the cache, and gives a truncation its chance
+ * during that. The truncation ought to wait, so there is no event to wait for. */
+static int truncate_during_read(void *context, const struct faulty_call *call)
+{
+	struct errand *errand = context;
+
+	if (call->op != FAULTY_READ)
+		return 0;
+	if (faulty_count(errand->rig->backend, FAULTY_READ) == 1)
+		return -EIO;
+	errand_start(errand, errand->rig, errand_truncate, NULL);
+	for (int i = 0; i < 100 && attr_at(errand->rig->disk, "/upper/file").size; i++)
+		usleep(1000);
+	return 0;
+}
+
+static void a_read_past_the_cache_makes_up_no_zeros_for_a_truncation(void **state)
+{
+	struct rig *rig = *state;
+	struct errand errand = {.rig = rig};
+	char text[4];
+
+	put_file(rig->disk, "/upper/file", "text");
+	faulty_set_hook(rig->backend, truncate_during_read, &errand);
+	assert_int_equal(read_path(rig->upper, "/file", text, sizeof(text), 0), sizeof(text));
+	errand_finish(&errand);
+	faulty_set_hook(rig->backend, NULL, NULL);
+	assert_memory_equal(text, "text", sizeof(text));
+}
+
 static void a_stuck_fetch_delays_no_other_file(void **state)
 {
 	struct rig *rig = *state;
@@ -367,6 +405,7 @@ int main(void)
 		RIG_TEST(random_reads_fetch_little_more_than_they_ask),
 		RIG_TEST(a_stream_of_client_hits_keeps_read_ahead_going),
 		RIG_TEST(a_failed_fetch_is_reported_and_not_remembered),
+		RIG_TEST(a_read_past_the_cache_makes_up_no_zeros_for_a_truncation),
 		RIG_TEST(a_stuck_fetch_delays_no_other_file),
 		RIG_TEST(small_appends_become_large_writes_with_no_fetch),
 		RIG_TEST(scattered_writes_are_joined_across_cached_data_but_not_holes),

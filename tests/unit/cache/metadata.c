@@ -1,6 +1,7 @@
 /* Branches, and the names and attributes that they remember and write back. */
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -204,24 +205,61 @@ static void an_acl_and_a_mode_that_is_not_yet_written_agree(void **state)
 	DN_CALL(rig->upper, put, node);
 }
 
+static int refuse_owners(void *context, const struct faulty_call *call)
+{
+	(void)context;
+	return call->op == FAULTY_SETATTR && call->flags & DN_SET_UID ? -EPERM : 0;
+}
+
+/* They push out a file whose failure to be written back must still be reported. */
 static void more_files_than_are_kept_can_be_made_and_found(void **state)
 {
 	struct rig *rig = *state;
 	const unsigned count = 34000;
 	char path[32];
 
+	put_file(rig->upper, "/first", "");
+	faulty_set_hook(rig->backend, refuse_owners, NULL);
+	assert_ok(setattr_path(rig->upper, "/first", &(struct dn_attr){.uid = 7}, DN_SET_UID));
 	put_dir(rig->upper, "/many");
 	for (unsigned i = 0; i < count; i++) {
 		snprintf(path, sizeof(path), "/many/%u", i);
 		assert_ok(mknod_path(rig->upper, path, S_IFREG | 0644));
 		assert_ok(truncate_path(rig->upper, path, i));
 	}
+	assert_int_equal(DN_CALL(rig->upper, fsync, NULL), -EPERM);
 	assert_ok(DN_CALL(rig->upper, fsync, NULL));
 	assert_in_range(faulty_references(rig->backend), 1, 33000);
 	for (unsigned i = 0; i < count; i++) {
 		snprintf(path, sizeof(path), "/many/%u", i);
 		assert_int_equal(attr_at(rig->upper, path).size, i);
 	}
+}
+
+static size_t heap_bytes(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+
+	return heap.uordblks + heap.hblkhd;
+}
+
+static void a_removed_directory_leaves_nothing_behind(void **state)
+{
+	struct rig *rig = *state;
+	const unsigned count = 5000;
+	size_t before = heap_bytes();
+	int64_t references = faulty_references(rig->backend);
+	char path[32];
+
+	for (unsigned i = 0; i < count; i++) {
+		snprintf(path, sizeof(path), "/many/%u", i);
+		put_file(rig->upper, path, i % 8 ? "" : "text");
+	}
+	remove_tree(rig->upper, "/many");
+	assert_int_equal(faulty_references(rig->backend), references);
+	assert_int_equal(rig_stats(rig).used_bytes, 0);
+	/* Less than malloc's smallest piece for each file. */
+	assert_true(heap_bytes() < before + 16UL * count);
 }
 
 static void absent_names_are_not_remembered_without_end(void **state)
@@ -327,6 +365,7 @@ int main(void)
 		RIG_TEST(write_back_does_not_drop_a_later_capability),
 		RIG_TEST(an_acl_and_a_mode_that_is_not_yet_written_agree),
 		RIG_TEST(more_files_than_are_kept_can_be_made_and_found),
+		RIG_TEST(a_removed_directory_leaves_nothing_behind),
 		RIG_TEST(absent_names_are_not_remembered_without_end),
 		cmocka_unit_test(names_stay_true_when_threads_fight_over_them),
 	};

@@ -1,4 +1,5 @@
 /* What a service finds after its predecessor was killed. */
+#include <pthread.h>
 #include <unistd.h>
 
 #include "model.h"
@@ -155,6 +156,41 @@ static void a_file_that_has_gone_is_not_confused_with_a_new_one(void **state)
 	assert_file_holds(scene->disk, "/upper/mail/letter", "new");
 }
 
+static void *file_shorten(void *rig)
+{
+	truncate_path(((struct rig *)rig)->upper, "/file", 4);
+	return NULL;
+}
+
+static void begin_truncation(struct rig *rig)
+{
+	pthread_t thread;
+
+	put_file(rig->disk, "/upper/file", "head and tail");
+	faulty_block(rig->backend, FAULTY_SETATTR, 1);
+	assert_ok(pthread_create(&thread, NULL, file_shorten, rig));
+	faulty_await_blocked(rig->backend, 1);
+}
+
+static void a_truncation_that_reached_the_backend_stands(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, begin_truncation);
+	assert_ok(truncate_path(scene->disk, "/upper/file", 4));
+	rig_destroy(succeed(scene));
+	assert_file_holds(scene->disk, "/upper/file", "head");
+}
+
+static void a_truncation_that_did_not_reach_the_backend_takes_nothing(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, begin_truncation);
+	rig_destroy(succeed(scene));
+	assert_file_holds(scene->disk, "/upper/file", "head and tail");
+}
+
 static void a_failed_recovery_loses_nothing(void **state)
 {
 	struct scene *scene = *state;
@@ -189,6 +225,8 @@ int main(void)
 		TEST(other_kinds_of_branch_see_recovered_files),
 		TEST(what_the_backend_had_not_committed_is_written_again),
 		TEST(a_file_that_has_gone_is_not_confused_with_a_new_one),
+		TEST(a_truncation_that_reached_the_backend_stands),
+		TEST(a_truncation_that_did_not_reach_the_backend_takes_nothing),
 		TEST(a_failed_recovery_loses_nothing),
 		TEST(no_kill_loses_a_step_that_had_returned),
 	};
