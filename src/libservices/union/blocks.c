@@ -152,7 +152,7 @@ int union_blocks_load(struct union_fs *fs, struct union_node *node, uint64_t siz
 	if (!status && size > limit && limit % DN_BLOCK_BYTES &&
 	    !(status = reserve(blocks, last / SPAN_BLOCKS + 1)) && blocks->spans)
 		blocks->spans[last / SPAN_BLOCKS].touched |= (uint64_t)1 << last % SPAN_BLOCKS;
-	for (size_t i = 0; i < blocks->span_count; i++)
+	for (size_t i = 0; blocks->spans && i < blocks->span_count; i++)
 		blocks->unsettled_count +=
 			__builtin_popcountll(blocks->spans[i].touched & ~blocks->spans[i].settled);
 	blocks->trust = blocks->unsettled_count ? UNION_UNVERIFIED : UNION_SOUND;

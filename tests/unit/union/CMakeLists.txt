@@ -1,4 +1,4 @@
-add_library(union_rig STATIC describe.c model.c rig.c)
+add_library(union_rig STATIC describe.c dice.c model.c rig.c)
 target_link_libraries(union_rig PUBLIC dn_union dn_cache dn_test_support PkgConfig::XXHASH)
 
 foreach(suite check contract crash data layers names random)
