@@ -17,6 +17,7 @@ enum {
 	TOOL_UPPER,
 	CHECK_REPAIR,
 	CHECK_ACCEPT_LOWERS,
+	CHECK_SALVAGE,
 	CHECK_JSON,
 };
 
@@ -87,6 +88,7 @@ static int check_run(const struct dn_arguments *arguments)
 		return DN_EXIT_USAGE;
 	json_object_set_new(request, "repair", json_boolean(options[CHECK_REPAIR]));
 	json_object_set_new(request, "accept_lowers", json_boolean(options[CHECK_ACCEPT_LOWERS]));
+	json_object_set_new(request, "salvage", json_boolean(options[CHECK_SALVAGE]));
 	if ((status = request_send(arguments, request, -1, &report, &error)) < 0)
 		return dn_command_finish(status, &error);
 	if (!options[CHECK_JSON])
@@ -118,6 +120,9 @@ const struct dn_command dn_command_check = {
 			[CHECK_ACCEPT_LOWERS] =
 				{"accept-lowers", NULL,
 				 "take these lower layers for its own, though they have changed"},
+			[CHECK_SALVAGE] =
+				{"salvage", NULL,
+				 "repair even if accepted lower layers lack some originals"},
 			[CHECK_JSON] = DN_OPTION_JSON,
 		},
 	.run = check_run,

@@ -73,6 +73,7 @@ int dn_request_check(struct dn_control_call *call)
 	struct dn_union_check_options options = {
 		.repair = json_is_true(json_object_get(call->request, "repair")),
 		.accept_lowers = json_is_true(json_object_get(call->request, "accept_lowers")),
+		.salvage = json_is_true(json_object_get(call->request, "salvage")),
 		.report = finding_note,
 		.cancelled = job_cancelled,
 		.context = &job,

@@ -78,7 +78,7 @@ def break_hard_links(upper: Path) -> None:
 
 
 def lose_map(upper: Path) -> None:
-    copy_of_big(upper).with_suffix(".map").unlink()
+    copy_of_big(upper).with_suffix("").with_suffix(".map").unlink()
 
 
 RESTORABLE: dict[str, Callable[[Path], object]] = {

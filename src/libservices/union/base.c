@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/log.h"
 #include "libservices/union/format.h"
 
 /* In a catalog, a name's value is its depth + 1, or this. */
@@ -128,11 +129,35 @@ struct union_part *union_origin_part(struct union_origin *dir, uint32_t depth)
 	return bsearch(&depth, dir->parts, dir->part_count, sizeof(*dir->parts), compare_depth);
 }
 
+static int has_whiteout(const struct union_part *part, const char *name)
+{
+	struct union_name marker;
+
+	if (strlen(UNION_WHITEOUT_PREFIX) + strlen(name) > NAME_MAX)
+		return 0;
+	stpcpy(stpcpy(marker.text, UNION_WHITEOUT_PREFIX), name);
+	return union_io_exists(part->layer, part->node, marker.text);
+}
+
+/* Asks each layer in turn. */
+static int probe(struct union_base *base, struct union_origin *dir, const char *name,
+		 struct union_hit *hit)
+{
+	for (uint32_t i = 0;; i++) {
+		int status = find_in_part(base, &dir->parts[i], name, hit);
+
+		if (status != -ENOENT || i + 1 == dir->part_count)
+			return status;
+		if ((status = has_whiteout(&dir->parts[i], name)))
+			return status < 0 ? status : -ENOENT;
+	}
+}
+
 static int find_uncatalogued(struct union_base *base, struct union_origin *dir, const char *name,
 			     struct union_hit *hit)
 {
 	union_autolisting struct union_listing unused = {0};
-	int status = find_in_part(base, dir->parts, name, hit);
+	int status = probe(base, dir, name, hit);
 
 	if (!status && is_whiteout_device(&base->lowers[hit->depth], &hit->ref.attr)) {
 		union_hit_drop(hit);
@@ -179,7 +204,7 @@ static int is_opaque(const struct union_part *part)
 		char value;
 		ssize_t size;
 
-		if (!union_foreign_xattr_is_opaque(name))
+		if (!union_foreign_xattr_is(name, "opaque"))
 			continue;
 		size = DN_CALL(part->layer, getxattr, part->node, name, &value, 1);
 		if (size < 0 && size != -ERANGE)
@@ -188,16 +213,6 @@ static int is_opaque(const struct union_part *part)
 			return 1;
 	}
 	return 0;
-}
-
-static int has_whiteout(const struct union_part *part, const char *name)
-{
-	struct union_name marker;
-
-	if (strlen(UNION_WHITEOUT_PREFIX) + strlen(name) > NAME_MAX)
-		return 0;
-	stpcpy(stpcpy(marker.text, UNION_WHITEOUT_PREFIX), name);
-	return union_io_exists(part->layer, part->node, marker.text);
 }
 
 /* Adds a layer to dir, unless the one above is opaque: then it returns 1. */
@@ -274,18 +289,49 @@ static int hand_over(struct union_origin *made, int status, struct union_origin 
 	return status;
 }
 
-int union_base_open(struct union_base *base, struct union_origin *dir, const char *name,
-		    struct union_hit *hit, struct union_origin **origin)
+/* Overlayfs may leave a file's data, or a directory's entries, somewhere in the layers below. */
+static int refuse_indirect(struct union_base *base, struct union_origin *origin)
+{
+	const struct union_ref *top = &origin->top.ref;
+	bool sparse = S_ISREG(top->attr.mode) && top->attr.blocks * 512 < top->attr.size;
+	union_autofree char *names = NULL;
+	ssize_t bytes;
+
+	if (origin->top.depth + 1 == base->count || (!sparse && !origin->part_count))
+		return 0;
+	if ((bytes = union_io_xattr_names(top->layer, top->node, &names)) < 0)
+		return bytes;
+	UNION_EACH_XATTR(name, names, bytes) {
+		if (!union_foreign_xattr_is(name, "redirect") &&
+		    !union_foreign_xattr_is(name, "metacopy"))
+			continue;
+		dn_log("union: refusing %s: its lower layer marks it %s, which only overlayfs can "
+		       "follow",
+		       origin->path, name);
+		return -EIO;
+	}
+	return 0;
+}
+
+/* A directory that is only passed through is not worth listing. */
+static int open_origin(struct union_base *base, struct union_origin *dir, const char *name,
+		       struct union_hit *hit, bool passing, struct union_origin **origin)
 {
 	struct union_origin *made = NULL;
 	int status = origin_make(base, hit, union_path_join(dir->path, name), &made);
 
-	if (!status)
+	if (!status && !(status = refuse_indirect(base, made)))
 		status = made->part_count ? add_lower_parts(base, dir, name, made)
 					  : union_census_count_links(base, made);
-	if (!status && made->part_count > 1)
+	if (!status && made->part_count > 1 && !passing)
 		status = count_links(base, made);
 	return hand_over(made, status, origin);
+}
+
+int union_base_open(struct union_base *base, struct union_origin *dir, const char *name,
+		    struct union_hit *hit, struct union_origin **origin)
+{
+	return open_origin(base, dir, name, hit, false, origin);
 }
 
 int union_base_open_root(struct union_base *base)
@@ -325,7 +371,7 @@ static int step(struct union_base *base, struct union_origin *dir, const char **
 	if (!strcmp(name.text, ".") || !strcmp(name.text, ".."))
 		return -ENOENT;
 	status = union_base_find(base, dir, name.text, &hit);
-	return status ? status : union_base_open(base, dir, name.text, &hit, origin);
+	return status ? status : open_origin(base, dir, name.text, &hit, **path, origin);
 }
 
 int union_base_walk(struct union_base *base, struct union_origin *near, const char *path,

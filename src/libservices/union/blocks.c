@@ -53,6 +53,16 @@ uint64_t union_blocks_origin_bytes(const struct union_node *node)
 	return dn_min(limit, (blocks - touched) * DN_BLOCK_BYTES);
 }
 
+static uint32_t count_settled(const struct union_node *node, uint64_t limit)
+{
+	uint64_t count = 0;
+
+	for (uint64_t span = 0; span < node->blocks.span_count; span++)
+		count += __builtin_popcountll(node->blocks.spans[span].settled &
+					      bits_before(span, blocks_in(limit)));
+	return dn_min(count, UNION_SETTLED_UNKNOWN - 1);
+}
+
 static enum union_block_state state_of(const struct union_node *node, uint64_t block)
 {
 	struct union_span span = span_at(node, block / SPAN_BLOCKS);
@@ -147,6 +157,8 @@ int union_blocks_load(struct union_fs *fs, struct union_node *node, uint64_t siz
 	union_blocks_free(fs, blocks);
 	if (limit && (node->record.flags & UNION_RECORD_MAPPED))
 		status = read_map(fs, node);
+	if (!status && count_settled(node, limit) < node->record.settled)
+		return -EUCLEAN;
 	/* A file grows past its limit only once the block there is touched, so that bit was lost.
 	 */
 	if (!status && size > limit && limit % DN_BLOCK_BYTES &&
@@ -201,14 +213,31 @@ static int store_spans(struct union_fs *fs, struct union_node *node, size_t firs
 	return status;
 }
 
-int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t offset, uint64_t end)
+/* The upper layer reports a failure once, and the program must hear of it too. */
+static int sync_part(struct union_fs *fs, struct union_node *node, struct dn_node *part)
+{
+	int status = node->gone || !part ? 0 : UPPER(fs, fsync, part);
+
+	if (status) {
+		node->blocks.sync_error = status;
+		node->blocks.trust = UNION_UNVERIFIED;
+		node->blocks.resend = true;
+	}
+	return status;
+}
+
+int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t offset, uint64_t end,
+		       bool settle)
 {
 	union_autofree struct union_span *spans = NULL;
 	size_t first = offset / DN_SPAN_BYTES, count;
+	int status;
 
 	end = dn_min(end, node->record.limit);
 	if (!union_blocks_any(node, offset, end, UNION_IN_ORIGIN))
 		return 0;
+	if (settle && (status = sync_part(fs, node, node->upper)))
+		return status;
 	count = spans_in(end) - first;
 	if (reserve(&node->blocks, first + count) ||
 	    !(spans = union_scoped_alloc(count * sizeof(*spans))))
@@ -220,6 +249,7 @@ int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t of
 		spans[i] = node->blocks.spans[first + i];
 		node->blocks.unsettled_count += __builtin_popcountll(bits & ~spans[i].touched);
 		spans[i].touched |= bits;
+		spans[i].settled |= settle ? bits : 0;
 	}
 	return store_spans(fs, node, first, count, spans);
 }
@@ -274,9 +304,11 @@ int union_blocks_verify(struct union_fs *fs, struct union_node *node, struct dn_
 		return -ENOMEM;
 	for (uint64_t offset = 0; !status && offset < end; offset += DN_BLOCK_BYTES) {
 		if (state_of(node, offset / DN_BLOCK_BYTES) == UNION_UNSETTLED &&
-		    (status = union_blocks_recover(fs, node, offset, block, audience)) > 0)
+		    (status = union_blocks_recover(fs, node, offset, block, audience)) >= 0 &&
+		    (status || node->blocks.resend))
 			status = rewrite_block(fs, node, offset, block);
 	}
+	node->blocks.resend &= status != 0;
 	node->blocks.trust = status ? UNION_PATCHY : UNION_SOUND;
 	return status;
 }
@@ -290,7 +322,7 @@ static void drop_map(struct union_fs *fs, struct union_node *node)
 	if ((!record.limit && !mapped) || union_blocks_origin_bytes(node) ||
 	    union_blocks_any(node, 0, record.limit, UNION_UNSETTLED))
 		return;
-	record.limit = 0;
+	record.limit = record.settled = 0;
 	record.flags &= ~UNION_RECORD_MAPPED;
 	if (union_record_update(fs, node, record))
 		return;
@@ -314,14 +346,14 @@ static int store_settled(struct union_fs *fs, struct union_node *node)
 	return status;
 }
 
-/* The upper layer reports a failure once, and the program must hear of it too. */
-static int sync_part(struct union_fs *fs, struct union_node *node, struct dn_node *part)
+/* Lets a later mount tell that the map has lost bits. Without it, we only know less. */
+static void vouch_for_map(struct union_fs *fs, struct union_node *node)
 {
-	int status = node->gone || !part ? 0 : UPPER(fs, fsync, part);
+	struct union_record record = node->record;
 
-	if (status)
-		node->blocks.sync_error = status;
-	return status;
+	record.settled = count_settled(node, record.limit);
+	if (record.settled != node->record.settled)
+		union_record_update(fs, node, record);
 }
 
 int union_blocks_settle(struct union_fs *fs, struct union_node *node)
@@ -338,7 +370,14 @@ int union_blocks_settle(struct union_fs *fs, struct union_node *node)
 	}
 	blocks->unsettled_count = 0;
 	drop_map(fs, node);
+	vouch_for_map(fs, node);
 	return 0;
+}
+
+int union_blocks_announce_cut(struct union_fs *fs, struct union_node *node, uint64_t size)
+{
+	node->record.settled = dn_min(node->record.settled, count_settled(node, size));
+	return union_record_announce(fs, node, UNION_RECORD_CUTTING, size);
 }
 
 void union_blocks_cut(struct union_fs *fs, struct union_node *node, uint64_t size)

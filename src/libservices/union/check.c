@@ -152,15 +152,15 @@ static int judge_format(struct union_checker *checker, const struct dn_union_con
 	status = union_control_compare(checker->fs, config, error);
 	if (status == -ENOENT)
 		status = union_control_damaged(error);
-	if (!status)
-		status = union_control_test_copy(checker->fs, error);
-	if (status == -EMLINK)
-		*problem = UNION_BROKEN_LINKS;
-	else if (accept && (status == -EUCLEAN || status == -EXDEV))
+	if (accept && (status == -EUCLEAN || status == -EXDEV))
 		*problem = UNION_OTHER_LOWERS;
-	else
+	else if (status)
 		return status;
-	return 0;
+	/* Without its records, nothing tells a copy's holes from data: no flag accepts that. */
+	status = union_control_test_copy(checker->fs, error);
+	if (status == -EMLINK && !*problem)
+		*problem = UNION_BROKEN_LINKS;
+	return status == -EMLINK || status == -ENOENT ? 0 : status;
 }
 
 static int check_layer(struct union_checker *checker)
@@ -205,8 +205,8 @@ static void tally_free(struct dn_link *link, void *context)
 	free(DN_CONTAINER(link, struct union_tally, link));
 }
 
-int dn_union_check(const struct dn_union_config *config,
-		   const struct dn_union_check_options *options, struct dn_error *error)
+static int run(const struct dn_union_config *config, const struct dn_union_check_options *options,
+	       struct dn_error *error)
 {
 	struct union_checker checker = {.options = options, .repair = options->repair};
 	struct dn_union_config own = *config;
@@ -223,4 +223,48 @@ int dn_union_check(const struct dn_union_config *config,
 	dn_table_clear(&checker.tallies, tally_free, NULL);
 	union_fs_free(checker.fs);
 	return status;
+}
+
+struct rehearsal {
+	const struct dn_union_check_options *options;
+	bool other_lowers;
+	size_t lost_origins;
+};
+
+static void rehearsal_note(void *context, const struct dn_union_finding *finding)
+{
+	struct rehearsal *rehearsal = context;
+
+	rehearsal->other_lowers |= finding->kind == problems[UNION_OTHER_LOWERS].kind;
+	rehearsal->lost_origins += finding->kind == problems[UNION_LOST_ORIGIN].kind ||
+				   finding->kind == problems[UNION_LOST_DIR_ORIGIN].kind;
+}
+
+static bool rehearsal_cancelled(void *context)
+{
+	const struct dn_union_check_options *options = ((struct rehearsal *)context)->options;
+
+	return options->cancelled && options->cancelled(options->context);
+}
+
+/* Over the wrong lowers a sound layer looks ruined, and mending it would make it so. */
+int dn_union_check(const struct dn_union_config *config,
+		   const struct dn_union_check_options *options, struct dn_error *error)
+{
+	struct rehearsal rehearsal = {.options = options};
+	struct dn_union_check_options dry = {.accept_lowers = true,
+					     .report = rehearsal_note,
+					     .cancelled = rehearsal_cancelled,
+					     .context = &rehearsal};
+	int status = options->repair && options->accept_lowers && !options->salvage
+			     ? run(config, &dry, error)
+			     : 0;
+
+	if (!status && rehearsal.other_lowers && rehearsal.lost_origins)
+		return dn_fail(error, -EXDEV,
+			       "these lower layers lack the originals of %zu of the upper layer's "
+			       "files and directories, so nothing was changed; give the right "
+			       "ones, or add --salvage to keep what can be kept without them",
+			       rehearsal.lost_origins);
+	return status ? status : run(config, options, error);
 }

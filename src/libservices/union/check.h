@@ -19,6 +19,8 @@ struct dn_union_check_options {
 	/* Take the lowers for the upper layer's own though their fingerprints differ, and a lower
 	 * file for a copy's origin though its ctime has moved. */
 	bool accept_lowers;
+	/* Repair even if lowers that were merely accepted lack some of the origins. */
+	bool salvage;
 	void (*report)(void *context, const struct dn_union_finding *finding);
 	bool (*cancelled)(void *context); /* or NULL; asked now and then */
 	void *context;

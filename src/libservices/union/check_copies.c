@@ -62,9 +62,13 @@ static int rebuild_map(struct subject *subject)
 	struct union_node *node = &subject->node;
 	union_autofree char *block = union_scoped_alloc(DN_BLOCK_BYTES);
 	struct union_name name;
-	int status = union_io_remove(fs->upper, fs->index_dir,
-				     union_index_name(node->id, UNION_MAP_SUFFIX, &name));
+	int status;
 
+	node->record.settled = UNION_SETTLED_UNKNOWN;
+	if ((status = union_record_update(fs, node, node->record)))
+		return status;
+	status = union_io_remove(fs->upper, fs->index_dir,
+				 union_index_name(node->id, UNION_MAP_SUFFIX, &name));
 	if (!block || (status && status != -ENOENT))
 		return block ? status : -ENOMEM;
 	union_blocks_free(fs, &node->blocks);
@@ -76,9 +80,12 @@ static int rebuild_map(struct subject *subject)
 		if (got < 0)
 			return got;
 		if (!union_is_zero(block, got) &&
-		    (status = union_blocks_touch(fs, node, offset, offset + 1)))
+		    (status = union_blocks_touch(fs, node, offset, offset + 1, false)))
 			return status;
 	}
+	if (node->blocks.map && (status = UPPER(fs, fsync, node->blocks.map)))
+		return status;
+	node->record.settled = 0;
 	return union_record_update(fs, node, node->record);
 }
 
@@ -100,8 +107,7 @@ static int add_tally(struct subject *subject)
 
 	if (!tally)
 		return -ENOMEM;
-	*tally = (struct union_tally){
-		.id = node->id, .type = node->type, .in_base = !linked, .linked = linked};
+	*tally = (struct union_tally){.id = node->id, .in_base = !linked, .linked = linked};
 	dn_table_insert(&subject->checker->tallies, &tally->link, dn_mix(tally->id));
 	return 0;
 }
@@ -155,12 +161,13 @@ static int visit_copy(struct union_checker *checker, const struct union_dirent *
 {
 	struct union_fs *fs = checker->fs;
 	struct subject subject = {.checker = checker, .name = entry->name, .file.layer = fs->upper};
-	const char *suffix = union_index_name_parse(entry->name, &subject.node.id);
+	struct union_copy named;
 	int status = union_checker_poll(checker);
 
-	if (status || !suffix || entry->type != S_IFREG ||
-	    !(subject.node.type = union_type_of_suffix(suffix)))
+	if (status || entry->type != S_IFREG || !union_copy_name_parse(entry->name, &named))
 		return status;
+	subject.node.id = named.id;
+	subject.node.type = named.type;
 	if (!(status = union_ref_lookup(&subject.file, fs->index_dir, entry->name))) {
 		subject.node.upper = subject.file.node;
 		status = visit(&subject);
@@ -186,11 +193,12 @@ static int visit_copies(struct union_checker *checker, int (*visit)(struct subje
 static int check_other_file(struct union_checker *checker, const struct union_dirent *entry)
 {
 	struct union_fs *fs = checker->fs;
+	struct union_copy copy;
 	uint64_t id;
 	const char *suffix =
 		entry->type == S_IFREG ? union_index_name_parse(entry->name, &id) : NULL;
 
-	if ((suffix && union_type_of_suffix(suffix)) ||
+	if ((suffix && union_copy_name_parse(entry->name, &copy)) ||
 	    union_name_set_find(&checker->needed, entry->name))
 		return 0;
 	if (suffix && (!strcmp(suffix, UNION_MAP_SUFFIX) || !strcmp(suffix, UNION_PATH_SUFFIX)))

@@ -84,8 +84,8 @@ static int count_showing(struct union_checker *checker, struct union_node *dir, 
 	return status;
 }
 
-/* After a crash an orphan is a deleted file. After damage it may be somebody's only copy. */
-static int dispose(struct union_checker *checker, const char *name, struct dn_node *copy,
+/* An orphan is most likely a deleted file, but may be the only copy of somebody's data. */
+static int dispose(struct union_checker *checker, const char *name, const struct union_ref *copy,
 		   const struct union_tally *tally, const struct union_record *record)
 {
 	struct union_fs *fs = checker->fs;
@@ -93,10 +93,10 @@ static int dispose(struct union_checker *checker, const char *name, struct dn_no
 	UNION_REF(lost, fs->upper);
 	int status;
 
-	if (!checker->damaged)
+	if (copy->attr.size <= record->limit && !(record->flags & UNION_RECORD_MAPPED))
 		return union_index_discard(fs, tally->id, record);
 	status = union_checker_lost_place(checker, name, &lost, &place);
-	return status ? status : UPPER(fs, link, copy, lost.node, place.text);
+	return status ? status : UPPER(fs, link, copy->node, lost.node, place.text);
 }
 
 static int check_tally(struct union_checker *checker, const struct union_tally *tally)
@@ -107,9 +107,7 @@ static int check_tally(struct union_checker *checker, const struct union_tally *
 	struct union_record record;
 	struct union_name name;
 	UNION_REF(copy, fs->upper);
-	int status = union_ref_lookup(
-		&copy, fs->index_dir,
-		union_index_name(tally->id, union_suffix_of_type(tally->type), &name));
+	int status = union_index_open(fs, tally->id, &copy, &name);
 	bool wrong;
 
 	if (status || (status = union_record_load(fs, copy.node, &record, &path)))
@@ -121,7 +119,7 @@ static int check_tally(struct union_checker *checker, const struct union_tally *
 		status = checker->repair ? union_record_store(fs, copy.node, &record, path) : 0;
 		return UNION_FOUND(checker, UNION_ORPHAN, UNION_INDEX_PATH, name.text,
 				   status ? status
-					  : dispose(checker, name.text, copy.node, tally, &record));
+					  : dispose(checker, name.text, &copy, tally, &record));
 	}
 	if (!wrong)
 		return 0;

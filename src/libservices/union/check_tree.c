@@ -20,12 +20,12 @@ static bool left_out(const char *dir_path, const char *name)
 	       (!strcmp(name, UNION_CONTROL_NAME) || union_has_prefix(name, DN_RESERVED_PREFIX));
 }
 
-static int spot_marker(void *context, const char *name, uint64_t ino, uint32_t type)
+static int has_entries(struct union_fs *fs, struct union_origin *dir)
 {
-	(void)context;
-	(void)ino;
-	(void)type;
-	return union_name_is_marker(name);
+	union_autolisting struct union_listing entries = {0};
+	int status = union_base_list(&fs->base, dir, &entries);
+
+	return status ? status : entries.used_bytes > 0;
 }
 
 static bool is_merged(struct union_checker *checker, const struct union_origin *origin)
@@ -91,14 +91,17 @@ static int find_origin(struct union_checker *checker, const struct place *place,
 	int problem = judge_record(checker, place, dir, record, origin), status;
 	bool unrecorded = problem == -ENODATA;
 
-	/* Whiteouts give away a merged directory that has lost its record. */
-	if (unrecorded && (problem = UPPER(checker->fs, list, dir, spot_marker, NULL)) > 0)
-		problem = UNION_BAD_DIR_RECORD;
-	if (problem <= 0)
+	if (!problem || (problem < 0 && !unrecorded))
 		return problem;
-	if ((status = find_natural_origin(checker, place, name, origin)) ||
-	    (unrecorded && !*origin))
+	if ((status = find_natural_origin(checker, place, name, origin)))
 		return status;
+	/* A plain directory has a whiteout beside it, if it hides anything. */
+	if (unrecorded && (status = *origin ? has_entries(checker->fs, *origin) : 0) <= 0) {
+		union_origin_free(*origin);
+		*origin = NULL;
+		return status;
+	}
+	problem = unrecorded ? UNION_BAD_DIR_RECORD : problem;
 	if (*origin)
 		*record = union_record_of_origin(*origin);
 	return UNION_FOUND(checker, problem, place->path, name,
@@ -141,7 +144,7 @@ static int add_to_index(struct union_fs *fs, const struct union_ref *file, struc
 
 	if (!copy)
 		return -ENOMEM;
-	union_index_name(found.id, union_suffix_of_type(found.type), &name);
+	union_copy_name(&found, &name);
 	if ((status = UPPER(fs, link, file->node, fs->index_dir, name.text))) {
 		free(copy);
 		return status;
@@ -158,9 +161,7 @@ static int relink(struct union_checker *checker, const struct place *place, cons
 	struct union_fs *fs = checker->fs;
 	struct union_name room;
 	UNION_REF(file, fs->upper);
-	int status = union_ref_lookup(
-		&file, fs->index_dir,
-		union_index_name(copy->id, union_suffix_of_type(copy->type), &room));
+	int status = union_index_open(fs, copy->id, &file, &room);
 
 	union_work_name(fs, "new", &room);
 	if (status || (status = UPPER(fs, link, file.node, fs->work, room.text)))
@@ -188,8 +189,10 @@ static int check_file(struct union_checker *checker, const struct place *place, 
 				   union_checker_salvage(checker, place->dir, name));
 	if (status)
 		return status == -ENODATA ? 0 : status;
-	copy = (struct union_copy){
-		.id = union_record_id(fs, &record), .ino = file->attr.ino, .type = record.type};
+	copy = (struct union_copy){.id = union_record_id(fs, &record),
+				   .path_hash = union_path_hash(path),
+				   .ino = file->attr.ino,
+				   .type = record.type};
 	if (union_index_find_id(&fs->index, copy.id, &copy))
 		return UNION_FOUND(checker, UNION_TWIN_COPY, place->path, name,
 				   relink(checker, place, name, &file->attr, &copy));

@@ -68,7 +68,6 @@ int union_check_names(struct union_checker *checker);
 struct union_tally {
 	struct dn_link link;
 	uint64_t id;
-	uint32_t type;
 	uint32_t in_base; /* names there */
 	uint32_t showing; /* of which the union shows so many */
 	bool linked;	  /* there may be several, so that in_base has to be counted */

@@ -117,13 +117,15 @@ static int stage_to_index(struct stage *stage, struct union_node *node)
 
 	if (!copy)
 		return -ENOMEM;
-	union_index_name(node->id, union_suffix_of_type(node->type), &name);
+	*copy = (struct union_copy){.id = node->id,
+				    .path_hash = union_path_hash(node->origin->path),
+				    .ino = stage->file.attr.ino,
+				    .type = node->type};
+	union_copy_name(copy, &name);
 	if ((status = UPPER(fs, rename, fs->work, stage->name.text, fs->index_dir, name.text, 0))) {
 		free(copy);
 		return status;
 	}
-	*copy = (struct union_copy){
-		.id = node->id, .ino = stage->file.attr.ino, .type = node->type};
 	union_index_add(&fs->index, copy);
 	return 0;
 }

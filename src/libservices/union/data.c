@@ -142,7 +142,7 @@ static int prepare_growth(struct union_fs *fs, struct union_node *node, struct d
 
 	if (status || (status = copy_block(fs, node, limit, audience)))
 		return status;
-	return union_blocks_touch(fs, node, block_start(limit), limit);
+	return union_blocks_touch(fs, node, block_start(limit), limit, false);
 }
 
 /* Whether the edit may leave nothing but zeros in a page that the origin could stand in for. */
@@ -219,7 +219,7 @@ static ssize_t edit_blocks(struct union_fs *fs, struct union_node *node, const s
 	if (end < edit->end && in_origin(node, end) && (end = block_start(end)) <= edit->offset)
 		return -ENOSPC;
 	zeros = leaves_zeros(node, edit);
-	status = union_blocks_touch(fs, node, edit->offset, end);
+	status = union_blocks_touch(fs, node, edit->offset, end, zeros);
 	if (!status && zeros)
 		status = union_blocks_settle(fs, node);
 	return status ? status : (ssize_t)(end - edit->offset);
@@ -299,11 +299,12 @@ int union_data_resize(struct union_fs *fs, struct union_node *node, const struct
 
 	if (size > node->record.limit)
 		status = prepare_growth(fs, node, DN_AUDIENCE_PRIVATE);
-	/* What is left of the last page may be all zeros. */
-	else if (size % DN_PAGE_BYTES && union_blocks_any(node, size, size + 1, UNION_UNSETTLED))
+	/* What is left of the last page may be all zeros, and its block may count as touched only
+	 * because of the old size. */
+	else if (size % DN_BLOCK_BYTES && union_blocks_any(node, size - 1, size, UNION_UNSETTLED))
 		status = union_blocks_settle(fs, node);
 	if (!status && size < node->record.limit)
-		status = union_record_announce(fs, node, UNION_RECORD_CUTTING, size);
+		status = union_blocks_announce_cut(fs, node, size);
 	if (!status && !(status = UPPER(fs, setattr, node->upper, attr, fields)))
 		union_blocks_cut(fs, node, size);
 	return status;

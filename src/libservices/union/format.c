@@ -126,11 +126,11 @@ const char *union_foreign_xattr_unescape(const char *stored, struct union_name *
 	return join(room, prefix, stored + strlen(FOREIGN_ESCAPE), "");
 }
 
-bool union_foreign_xattr_is_opaque(const char *stored)
+bool union_foreign_xattr_is(const char *stored, const char *mark)
 {
 	const char *prefix = foreign_prefix(stored);
 
-	return prefix && !strcmp(stored + strlen(prefix), "opaque");
+	return prefix && !strcmp(stored + strlen(prefix), mark);
 }
 
 /* For an inode number too wide to take a tag. */

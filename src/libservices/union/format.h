@@ -48,7 +48,7 @@ const char *union_xattr_unescape(const char *stored, struct union_name *room);
 /* Likewise for a lower layer's attributes, among which overlay filesystems keep their markers. */
 const char *union_foreign_xattr_escape(const char *name, struct union_name *room);
 const char *union_foreign_xattr_unescape(const char *stored, struct union_name *room);
-bool union_foreign_xattr_is_opaque(const char *stored);
+bool union_foreign_xattr_is(const char *stored, const char *mark);
 
 /* The union's inode number for a file of the upper layer, and of the lower one at depth. */
 uint64_t union_id_of_upper(uint64_t ino);

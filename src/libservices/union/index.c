@@ -5,8 +5,31 @@
  *
  * Its listing is kept in memory, to tell copies from plain files without asking the upper layer.
  */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "common/cleanup.h"
 #include "libservices/union/internal.h"
+
+uint64_t union_path_hash(const char *path)
+{
+	return dn_hash_name(0, path);
+}
+
+const char *union_copy_name(const struct union_copy *copy, struct union_name *room)
+{
+	snprintf(room->text, sizeof(room->text), "%016" PRIx64 ".%016" PRIx64 ".%s", copy->id,
+		 copy->path_hash, union_suffix_of_type(copy->type));
+	return room->text;
+}
+
+bool union_copy_name_parse(const char *name, struct union_copy *copy)
+{
+	const char *rest = union_index_name_parse(name, &copy->id);
+	const char *suffix = rest ? union_index_name_parse(rest, &copy->path_hash) : NULL;
+
+	return suffix && (copy->type = union_type_of_suffix(suffix));
+}
 
 void union_index_add(struct union_index *index, struct union_copy *copy)
 {
@@ -14,15 +37,15 @@ void union_index_add(struct union_index *index, struct union_copy *copy)
 
 	dn_table_insert(&index->by_id, &copy->by_id, dn_mix(copy->id));
 	dn_table_insert(&index->by_ino, &copy->by_ino, dn_mix(copy->ino));
+	dn_table_insert(&index->by_path, &copy->by_path, copy->path_hash);
 	index->count++;
 }
 
 static int add_entry(void *index, const char *name, uint64_t ino, uint32_t type)
 {
 	struct union_copy found = {.ino = ino}, *copy;
-	const char *suffix = union_index_name_parse(name, &found.id);
 
-	if (!suffix || type != S_IFREG || !(found.type = union_type_of_suffix(suffix)))
+	if (type != S_IFREG || !union_copy_name_parse(name, &found))
 		return 0;
 	if (!(copy = malloc(sizeof(*copy))))
 		return -ENOMEM;
@@ -45,6 +68,7 @@ static void release(struct dn_link *link, void *context)
 void union_index_clear(struct union_index *index)
 {
 	dn_table_clear(&index->by_ino, NULL, NULL);
+	dn_table_clear(&index->by_path, NULL, NULL);
 	dn_table_clear(&index->by_id, release, NULL);
 	index->count = 0;
 }
@@ -91,6 +115,24 @@ bool union_index_find_ino(struct union_index *index, uint64_t ino, struct union_
 	return find(index, with_ino, ino, copy);
 }
 
+bool union_index_has_path(struct union_index *index, const char *path)
+{
+	if (!index->count)
+		return false;
+	DN_GUARD(&index->mutex);
+	return dn_table_find(&index->by_path, union_path_hash(path));
+}
+
+int union_index_open(struct union_fs *fs, uint64_t id, struct union_ref *file,
+		     struct union_name *name)
+{
+	struct union_copy copy;
+
+	if (!union_index_find_id(&fs->index, id, &copy))
+		return -ENOENT;
+	return union_ref_lookup(file, fs->index_dir, union_copy_name(&copy, name));
+}
+
 void union_index_forget(struct union_index *index, uint64_t id)
 {
 	DN_GUARD(&index->mutex);
@@ -100,6 +142,7 @@ void union_index_forget(struct union_index *index, uint64_t id)
 		return;
 	dn_table_remove(&index->by_id, &copy->by_id);
 	dn_table_remove(&index->by_ino, &copy->by_ino);
+	dn_table_remove(&index->by_path, &copy->by_path);
 	index->count--;
 	free(copy);
 }
@@ -113,10 +156,12 @@ int union_index_unlink(struct union_fs *fs, uint64_t id, const char *suffix)
 
 int union_index_discard(struct union_fs *fs, uint64_t id, const struct union_record *record)
 {
+	struct union_copy copy;
+	struct union_name name;
 	int status = 0;
 
-	if (record->type != S_IFDIR) {
-		if ((status = union_index_unlink(fs, id, union_suffix_of_type(record->type))))
+	if (union_index_find_id(&fs->index, id, &copy)) {
+		if ((status = UPPER(fs, unlink, fs->index_dir, union_copy_name(&copy, &name))))
 			return status;
 		union_index_forget(&fs->index, id);
 	}

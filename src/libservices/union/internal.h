@@ -31,16 +31,20 @@ enum {
 	UNION_RECORD_CUTTING = 1 << 4, /* that is the limit, if the copy is no longer */
 };
 
+/* More than any map has, so that one which is being rebuilt counts as damaged. */
+#define UNION_SETTLED_UNKNOWN UINT32_MAX
+
 /* What a copy, or a merged directory, says about itself. */
 struct union_record {
 	uint8_t flags;
 	uint32_t type;
 	uint32_t depth;
 	uint64_t ino;	       /* of the origin, in its layer */
-	uint32_t data_stamp;   /* of its size and mtime */
+	uint64_t data_stamp;   /* of its size and mtime */
 	uint32_t change_stamp; /* of its ctime */
 	uint64_t limit;	       /* bytes from here on owe nothing to the origin */
 	uint32_t covered;      /* how many of the origin's names the upper layer covers */
+	uint32_t settled;      /* the map has at least so many settled blocks below the limit */
 	uint64_t pending;
 };
 
@@ -63,6 +67,7 @@ struct union_blocks {
 	struct dn_node *map;
 	uint64_t unsettled_count; /* at most */
 	enum union_trust trust;
+	bool resend; /* an fsync failed, so pages that read well may still never reach the disk */
 	int sync_error; /* that an fsync of ours took from the program's next one */
 };
 
@@ -104,6 +109,7 @@ struct union_index {
 	pthread_mutex_t mutex;
 	struct dn_table by_id;
 	struct dn_table by_ino;
+	struct dn_table by_path;
 	atomic_size_t count;
 };
 
@@ -247,12 +253,22 @@ bool union_record_matches(const struct union_record *record, const struct union_
 /* index.c */
 
 struct union_copy {
-	struct dn_link by_id, by_ino;
+	struct dn_link by_id, by_ino, by_path;
 	uint64_t id;
-	uint64_t ino; /* in the upper layer */
+	uint64_t path_hash; /* of its origin's path */
+	uint64_t ino;	    /* in the upper layer */
 	uint32_t type;
 };
 
+uint64_t union_path_hash(const char *path);
+const char *union_copy_name(const struct union_copy *copy, struct union_name *room);
+/* Returns whether name is a copy's, and sets all of copy but ino. */
+bool union_copy_name_parse(const char *name, struct union_copy *copy);
+/* Looks the copy of id up in the index's directory. */
+int union_index_open(struct union_fs *fs, uint64_t id, struct union_ref *file,
+		     struct union_name *name);
+/* Whether some copy was made from a file at this path of the base. */
+bool union_index_has_path(struct union_index *index, const char *path);
 int union_index_load(struct union_fs *fs);
 void union_index_clear(struct union_index *index);
 /* Takes over copy, which came from malloc(). */
@@ -367,8 +383,10 @@ bool union_blocks_any(const struct union_node *node, uint64_t offset, uint64_t e
 /* Bit i: block i of the span is the origin's. */
 uint64_t union_blocks_in_origin(const struct union_node *node, uint64_t span);
 uint64_t union_blocks_origin_bytes(const struct union_node *node);
-/* Records that the copy has been given the blocks that the range touches. */
-int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t offset, uint64_t end);
+/* Records that the copy has been given the blocks that the range touches. With settle, they go from
+ * the origin's to settled in one step. */
+int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t offset, uint64_t end,
+		       bool settle);
 /* Reads the unsettled block at offset, up to the limit, and makes good the pages that a crash lost.
  * Returns whether there were any, or -errno. */
 int union_blocks_recover(struct union_fs *fs, struct union_node *node, uint64_t offset, char *block,
@@ -377,6 +395,8 @@ int union_blocks_recover(struct union_fs *fs, struct union_node *node, uint64_t 
 int union_blocks_verify(struct union_fs *fs, struct union_node *node, struct dn_audience audience);
 /* Makes the copy and its map durable. */
 int union_blocks_settle(struct union_fs *fs, struct union_node *node);
+/* The copy is about to be truncated to size, below its limit. */
+int union_blocks_announce_cut(struct union_fs *fs, struct union_node *node, uint64_t size);
 /* The copy has been truncated to size, as its record announced. */
 void union_blocks_cut(struct union_fs *fs, struct union_node *node, uint64_t size);
 

@@ -98,12 +98,14 @@ static int load_file(struct union_entry *entry, struct union_node *node, struct 
 	struct union_name name;
 	int status = 0;
 
-	if (!union_index_find_id(&fs->index, node->id, &copy))
-		return *origin ? 0 : -EIO;
-	if (!upper->node) {
-		union_index_name(node->id, union_suffix_of_type(copy.type), &name);
-		status = union_ref_lookup(upper, fs->index_dir, name.text);
+	if (!union_index_find_id(&fs->index, node->id, &copy)) {
+		if (*origin && !union_index_has_path(&fs->index, (*origin)->path))
+			return 0;
+		return damaged(entry->name, "the lower file that was copied has been replaced");
 	}
+	/* What our caller saw of the copy, it saw before we had the lock. */
+	status = upper->node ? UPPER(fs, getattr, upper->node, &upper->attr)
+			     : union_index_open(fs, node->id, upper, &name);
 	if (status == -ENOENT || copy.type != node->type)
 		return damaged(entry->name, "its copy in the upper layer is missing");
 	return status ? status : load_copy(entry, node, upper, origin);

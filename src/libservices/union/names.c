@@ -208,13 +208,22 @@ static void count_move(const struct union_entry *from, const struct union_entry 
 	}
 }
 
+/* Not needed to hide it, but check can then tell whatever takes a directory's place from a merged
+ * directory that has lost its record. */
+static int cover_dir(struct union_entry *entry)
+{
+	return entry->node && entry->in_upper && entry->node->type == S_IFDIR
+		       ? union_entry_cover(entry)
+		       : 0;
+}
+
 static int move_entry(void *context)
 {
 	const struct move *move = context;
 	struct union_entry *from = move->from, *to = move->to;
 	int status = union_entry_cover(from);
 
-	if (!status)
+	if (!status && !(status = cover_dir(to)))
 		status = UPPER(from->fs, rename, from->dir->upper, from->stored, to->dir->upper,
 			       to->stored, 0);
 	if (!status)
@@ -222,13 +231,12 @@ static int move_entry(void *context)
 	return status;
 }
 
-/* Both names stay covered, so neither needs a whiteout. */
 static int exchange(struct union_entry *from, struct union_entry *to)
 {
 	struct dn_node *from_dir = from->dir->upper, *to_dir = to->dir->upper;
 	int status = union_links_adopt(to);
 
-	if (status)
+	if (status || (status = cover_dir(from)) || (status = cover_dir(to)))
 		return status;
 	status = UPPER(from->fs, rename, from_dir, from->stored, to_dir, to->stored,
 		       RENAME_EXCHANGE);

@@ -22,17 +22,18 @@ struct stored_record {
 	uint32_t covered;
 	uint64_t ino;
 	uint64_t limit;
-	uint32_t data_stamp;
+	uint64_t data_stamp;
 	uint32_t change_stamp;
+	uint32_t settled;
 	uint64_t pending;
 	uint32_t checksum;
 	char path[INLINE_PATH_BYTES]; /* as long as it is, unterminated */
 };
 
 #define HEAD_BYTES offsetof(struct stored_record, path)
-_Static_assert(HEAD_BYTES == 44, "the layout is part of the format");
+_Static_assert(HEAD_BYTES == 52, "the layout is part of the format");
 
-static uint32_t stamp(uint64_t size, struct timespec time)
+static uint64_t stamp(uint64_t size, struct timespec time)
 {
 	uint64_t words[] = {htole64(size), htole64(time.tv_sec), htole64(time.tv_nsec)};
 
@@ -50,7 +51,7 @@ struct union_record union_record_of_origin(const struct union_origin *origin)
 	/* Nothing that we store depends on a directory's contents, and snapshots move its ctime. */
 	if (!S_ISDIR(attr->mode)) {
 		record.data_stamp = stamp(attr->size, attr->mtime);
-		record.change_stamp = stamp(0, attr->ctime);
+		record.change_stamp = (uint32_t)stamp(0, attr->ctime);
 	}
 	return record;
 }
@@ -102,7 +103,8 @@ int union_record_load(struct union_fs *fs, struct dn_node *file, struct union_re
 		.type = stored.type << TYPE_SHIFT,
 		.depth = le16toh(stored.depth),
 		.ino = le64toh(stored.ino),
-		.data_stamp = le32toh(stored.data_stamp),
+		.data_stamp = le64toh(stored.data_stamp),
+		.settled = le32toh(stored.settled),
 		.change_stamp = le32toh(stored.change_stamp),
 		.limit = le64toh(stored.limit),
 		.covered = le32toh(stored.covered),
@@ -129,7 +131,8 @@ static int store(struct union_fs *fs, struct dn_node *file, const struct union_r
 		.covered = htole32(record->covered),
 		.ino = htole64(record->ino),
 		.limit = htole64(record->limit),
-		.data_stamp = htole32(record->data_stamp),
+		.data_stamp = htole64(record->data_stamp),
+		.settled = htole32(record->settled),
 		.change_stamp = htole32(record->change_stamp),
 		.pending = htole64(record->pending),
 	};

@@ -64,6 +64,12 @@ static void assert_restores(struct rig *rig, unsigned how, const char *kinds)
 	assert_same_tree(describe(rig->mount, "/", DESCRIBE_INOS), strdup(used.tree));
 }
 
+static void ignore_finding(void *context, const struct dn_union_finding *finding)
+{
+	(void)context;
+	(void)finding;
+}
+
 /* The path of the only file in lost+found. */
 static const char *lost_file(struct rig *rig)
 {
@@ -108,6 +114,10 @@ RIG_CASE(a_damaged_format_file_is_written_again_only_on_the_user_s_word)
 	assert_refused(rig, -EUCLEAN, "--accept-lowers");
 	rig_open(rig);
 	assert_int_equal(dn_union_check(&rig->config, &options, NULL), -EUCLEAN);
+	assert_restores(rig, CHECK_ACCEPT, "format ");
+	rig_unmount(rig);
+	assert_ok(unlink_path(rig->disk, CONTROL "/format"));
+	assert_refused(rig, -EUCLEAN, "--accept-lowers");
 	assert_restores(rig, CHECK_ACCEPT, "format ");
 }
 
@@ -186,7 +196,8 @@ RIG_CASE(a_directory_whose_origin_is_gone_keeps_its_own_entries)
 	put_file(rig->disk, "/upper/new/mine", "mine");
 	remove_tree(rig->disk, "/0/sub/old");
 
-	assert_mends(rig, CHECK_ACCEPT | CHECK_ONLY_DAMAGE, "directory-origin format ");
+	assert_mends(rig, CHECK_ACCEPT | CHECK_SALVAGE | CHECK_ONLY_DAMAGE,
+		     "directory-origin format ");
 	assert_lists(rig->mount, "/new", "mine");
 }
 
@@ -198,22 +209,66 @@ RIG_CASE(a_link_count_is_set_right)
 	assert_int_equal(attr_at(rig->mount, "/sub/two").nlink, 3);
 }
 
-RIG_CASE(a_copy_without_a_name_is_removed)
+RIG_CASE(a_copy_without_a_name_or_data_is_removed)
 {
-	assert_ok(unlink_path(rig->disk, "/upper/partial"));
+	assert_ok(unlink_path(rig_mount(rig), "/sub/three"));
+	rig_unmount(rig);
+	put_file(rig->disk, "/upper/sub/.wh.one", "");
 
 	assert_mends(rig, 0, "orphan ");
-	assert_missing(rig->disk, used.partial);
-	assert_missing(rig->disk, used.map);
+	assert_missing(rig->disk, used.linked);
 }
 
-RIG_CASE(a_copy_that_lost_its_name_through_damage_is_kept)
+RIG_CASE(a_copy_without_a_name_keeps_its_data_in_lost_and_found)
 {
 	assert_ok(unlink_path(rig->disk, "/upper/whole"));
-	assert_ok(unlink_path(rig->disk, "/upper/sub/.wh.old"));
 
-	assert_mends(rig, 0, "missing-whiteout orphan ");
+	assert_mends(rig, 0, "orphan ");
 	assert_file_holds(rig->mount, lost_file(rig), "upper");
+}
+
+RIG_CASE(a_directory_without_whiteouts_that_lost_its_record_is_noticed)
+{
+	put_file(rig->disk, "/0/sub/old/deep/file", "lower");
+	put_file(rig_mount(rig), "/new/deep/mine", "");
+	rig_unmount(rig);
+	assert_ok(removexattr_path(rig->disk, "/upper/new/deep", RECORD));
+
+	assert_mends(rig, 0, "directory-record ");
+	assert_lists(rig->mount, "/new/deep", "file mine");
+}
+
+RIG_CASE(a_map_that_has_lost_settled_blocks_is_noticed_even_after_an_interrupted_repair)
+{
+	struct dn_union_check_options options = {.repair = true, .report = ignore_finding};
+
+	assert_ok(fsync_path(rig_mount(rig), "/partial"));
+	rig_unmount(rig);
+	assert_ok(truncate_path(rig->disk, used.map, 0));
+	rig_open(rig);
+	faulty_fail(rig->config.upper, FAULTY_WRITE, 1, -ENOSPC);
+	assert_int_equal(dn_union_check(&rig->config, &options, NULL), -ENOSPC);
+
+	assert_restores(rig, 0, "block-map ");
+}
+
+RIG_CASE(a_repair_over_the_wrong_lowers_or_without_the_records_changes_nothing)
+{
+	struct dn_union_check_options options = {
+		.repair = true, .accept_lowers = true, .report = ignore_finding};
+
+	rig->lower_paths[0] = "/mistyped";
+	rig_open(rig);
+	assert_int_equal(dn_union_check(&rig->config, &options, NULL), -EXDEV);
+	assert_int_equal(faulty_count(rig->config.upper, FAULTY_CHANGES), 0);
+	rig_close(rig);
+
+	rig->lower_paths[0] = "/0";
+	assert_ok(removexattr_path(rig->disk, CONTROL "/format", RECORD));
+	rig_open(rig);
+	options.salvage = true;
+	assert_int_equal(dn_union_check(&rig->config, &options, NULL), -EUCLEAN);
+	assert_int_equal(faulty_count(rig->config.upper, FAULTY_CHANGES), 0);
 }
 
 RIG_CASE(a_copy_with_a_damaged_record_leaves_its_blocks_in_lost_and_found)
@@ -274,8 +329,12 @@ int main(void)
 		USED_TEST(of_two_directories_with_one_origin_one_becomes_plain),
 		USED_TEST(a_directory_whose_origin_is_gone_keeps_its_own_entries),
 		USED_TEST(a_link_count_is_set_right),
-		USED_TEST(a_copy_without_a_name_is_removed),
-		USED_TEST(a_copy_that_lost_its_name_through_damage_is_kept),
+		USED_TEST(a_copy_without_a_name_or_data_is_removed),
+		USED_TEST(a_copy_without_a_name_keeps_its_data_in_lost_and_found),
+		USED_TEST(a_directory_without_whiteouts_that_lost_its_record_is_noticed),
+		USED_TEST(
+			a_map_that_has_lost_settled_blocks_is_noticed_even_after_an_interrupted_repair),
+		USED_TEST(a_repair_over_the_wrong_lowers_or_without_the_records_changes_nothing),
 		USED_TEST(a_copy_with_a_damaged_record_leaves_its_blocks_in_lost_and_found),
 		USED_TEST(a_whole_copy_outlives_a_change_to_its_origin),
 		USED_TEST(files_among_the_union_s_own_go_to_lost_and_found),

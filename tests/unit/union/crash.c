@@ -21,7 +21,7 @@ struct scenario {
 		return result < 0 ? (int)result : 0;                                               \
 	}
 
-static const char zeros[DN_PAGE_BYTES];
+static const char zeros[DN_PAGE_BYTES], half[2 * DN_PAGE_BYTES] = "new";
 
 CHANGE(chmod_file, chmod_path(mount, "/a/b/file", 0600))
 CHANGE(chmod_dir, chmod_path(mount, "/a/b", 0700))
@@ -41,6 +41,7 @@ CHANGE(exchange, rename_path(mount, "/a/b", "/c/twin", RENAME_EXCHANGE))
 CHANGE(overwrite, write_path(mount, "/a/b/file", "new", 3, BLOCK + 5))
 CHANGE(append, write_path(mount, "/a/b/file", "new", 3, SIZE))
 CHANGE(zero_fresh, write_path(mount, "/a/b/file", zeros, sizeof(zeros), BLOCK))
+CHANGE(half_zeros, write_path(mount, "/a/b/file", half, sizeof(half), BLOCK))
 CHANGE(zero_written, write_path(mount, "/changed", zeros, sizeof(zeros), 0))
 CHANGE(punch,
        fallocate_path(mount, "/changed", FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, BLOCK, BLOCK))
@@ -73,6 +74,7 @@ static const struct scenario scenarios[] = {
 	SCENARIO(overwrite, false),
 	SCENARIO(append, false),
 	SCENARIO(zero_fresh, false),
+	SCENARIO(half_zeros, false),
 	SCENARIO(zero_written, false),
 	SCENARIO(punch, false),
 	SCENARIO(shorten, false),

@@ -223,6 +223,10 @@ RIG_CASE(an_append_that_outran_its_map_keeps_the_last_block)
 
 	assert_file_bytes(rig_mount(rig), "/file", bytes, SIZE + 4);
 	assert_int_equal(source_at(rig->mount, 0).base_blocks, 0xf);
+
+	write_both(rig, bytes, 2, 4, SIZE - 4);
+	assert_ok(truncate_path(rig->mount, "/file", SIZE));
+	assert_file_bytes(rig_remount(rig), "/file", bytes, SIZE);
 	free(bytes);
 }
 

@@ -227,6 +227,34 @@ RIG_CASE(a_copy_whose_origin_has_changed_is_refused_rather_than_misread)
 	assert_file_holds(rig->mount, "/other", "one");
 }
 
+RIG_CASE(a_changed_file_whose_origin_was_replaced_is_refused_rather_than_forgotten)
+{
+	struct dn_attr attr;
+
+	put_file(rig->disk, "/0/dir/deep/file", "old");
+	put_file(rig_mount(rig), "/dir/deep/file", "mine");
+	rig_unmount(rig);
+	put_file(rig->disk, "/0/dir/deep/next", "new");
+	assert_ok(rename_path(rig->disk, "/0/dir/deep/next", "/0/dir/deep/file", 0));
+	assert_int_equal(stat_path(rig_mount(rig), "/dir/deep/file", &attr), -EIO);
+}
+
+RIG_CASE(what_only_overlayfs_can_follow_is_refused)
+{
+	struct dn_attr attr;
+
+	rig->config.lower_count = 2;
+	put_file(rig->disk, "/1/file", "data");
+	put_file(rig->disk, "/0/file", "");
+	assert_ok(truncate_path(rig->disk, "/0/file", 4));
+	put_xattr(rig->disk, "/0/file", "trusted.overlay.metacopy", "");
+	put_dir(rig->disk, "/0/moved");
+	put_xattr(rig->disk, "/0/moved", "trusted.overlay.redirect", "/old");
+
+	assert_int_equal(stat_path(rig_mount(rig), "/file", &attr), -EIO);
+	assert_int_equal(stat_path(rig->mount, "/moved", &attr), -EIO);
+}
+
 RIG_CASE(an_upper_layer_that_has_files_but_no_format_is_refused)
 {
 	put_file(rig->disk, "/upper/precious", "");
@@ -300,11 +328,11 @@ RIG_CASE(the_stored_format_is_the_specified_one)
 	assert_file_bytes(rig->disk, index_path(rig, "/big", "map"), map, sizeof(map));
 	assert_int_equal(getxattr_path(rig->disk, index_path(rig, "/big", "file"),
 				       "user.danaus.union", record, sizeof(record)),
-			 48);
+			 56);
 	assert_memory_equal(record, "\2\10\0\0\0\0\0\0", 8);
 	assert_memory_equal(record + 8, &ino, 8);
 	assert_memory_equal(record + 16, "\0\0\3\0\0\0\0\0", 8);
-	assert_memory_equal(record + 44, "/big", 4);
+	assert_memory_equal(record + 52, "/big", 4);
 }
 
 int main(void)
@@ -323,6 +351,8 @@ int main(void)
 		RIG_TEST(a_lower_that_was_deleted_and_made_again_is_refused),
 		RIG_TEST(layers_that_have_moved_are_accepted),
 		RIG_TEST(a_copy_whose_origin_has_changed_is_refused_rather_than_misread),
+		RIG_TEST(a_changed_file_whose_origin_was_replaced_is_refused_rather_than_forgotten),
+		RIG_TEST(what_only_overlayfs_can_follow_is_refused),
 		RIG_TEST(an_upper_layer_that_has_files_but_no_format_is_refused),
 		RIG_TEST(an_upper_layer_that_was_copied_carelessly_is_refused),
 		RIG_TEST(an_upper_layer_serves_as_a_lower_one_over_its_own_lowers),

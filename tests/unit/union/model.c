@@ -360,6 +360,9 @@ static void run_round(struct model *model, uint64_t until)
 	remount(model);
 	assert_check_finds(rig, CHECK_ONLY_DAMAGE | CHECK_REPAIR, "");
 	model->layers[UNION] = rig_mount(rig);
+	/* An injected failure may have kept a deleted file's copy from going. */
+	if (!stat_path(rig->mount, "/" DN_UNION_LOST_NAME, &(struct dn_attr){0}))
+		remove_tree(rig->mount, "/" DN_UNION_LOST_NAME);
 	compare_trees(model);
 	rig_unmount(rig);
 	remove_tree(rig->disk, "/");

@@ -149,8 +149,9 @@ static void note_finding(void *context, const struct dn_union_finding *finding)
 void assert_check_finds(struct rig *rig, unsigned how, const char *kinds)
 {
 	struct findings findings = {how, ""};
-	struct dn_union_check_options options = {how & CHECK_REPAIR, how & CHECK_ACCEPT,
-						 note_finding, NULL, &findings};
+	struct dn_union_check_options options = {
+		how & CHECK_REPAIR, how & CHECK_ACCEPT, how & CHECK_SALVAGE, note_finding, NULL,
+		&findings};
 
 	rig_drop_union(rig);
 	rig_open(rig);
@@ -258,5 +259,14 @@ uint8_t *put_pattern(struct dn_layer *layer, const char *path, size_t size)
 
 const char *index_path(struct rig *rig, const char *path, const char *suffix)
 {
-	return format(CONTROL "/index/%016" PRIx64 ".%s", attr_at(rig->mount, path).ino, suffix);
+	const char *id = format("%016" PRIx64 ".", attr_at(rig->mount, path).ino), *found;
+	char *names = list_names(rig->disk, CONTROL "/index"), *rest = names, *name;
+
+	found = format(CONTROL "/index/%s%s", id, suffix);
+	while ((name = strsep(&rest, " "))) {
+		if (!strncmp(name, id, strlen(id)) && !strcmp(strrchr(name, '.') + 1, suffix))
+			found = format(CONTROL "/index/%s", name);
+	}
+	free(names);
+	return found;
 }

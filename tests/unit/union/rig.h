@@ -59,7 +59,8 @@ void assert_refused(struct rig *rig, int code, const char *words);
 enum {
 	CHECK_REPAIR = 1 << 0,
 	CHECK_ACCEPT = 1 << 1,
-	CHECK_ONLY_DAMAGE = 1 << 2
+	CHECK_ONLY_DAMAGE = 1 << 2,
+	CHECK_SALVAGE = 1 << 3
 };
 
 /* Ends the union, and checks its upper layer. kinds is what it must find: each kind once, in the
