@@ -6,6 +6,7 @@
 #include "core/kernel.h"
 #include "core/nodes.h"
 #include "core/places.h"
+#include "core/real.h"
 #include "ring/borrow.h"
 
 /* Whether a number has been looked at, or closed, since the program began. Whatever takes a closed
@@ -188,13 +189,11 @@ struct dn_file *dn_borrow_quietly(long fd, dn_node_id node, const struct dn_moun
 void dn_announce(int fd)
 {
 	struct dn_file *file = dn_table_get_borrowed(fd);
-	struct statx found;
 
 	if (!file)
 		return;
 	/* In a vfork child, the number may be another file's by now. */
-	if (file->is_quiet && dn_kernel_identify(fd, "", &found) == 0 &&
-	    found.stx_ino == file->ino && found.stx_mnt_id == file->mount.id) {
+	if (file->is_quiet && dn_names_inode_of(fd, file)) {
 		speak_up(fd);
 		if (!dn_host_is_vfork_child())
 			file->is_quiet = false;
@@ -208,6 +207,23 @@ void dn_announce_all(bool only_inheritable)
 	for (int fd = 0; (fd = dn_table_next_borrowed(fd)) >= 0; fd++)
 		if (!only_inheritable || dn_sys(SYS_fcntl, fd, F_GETFD) == 0)
 			dn_announce(fd);
+}
+
+void dn_borrowed_verify(void)
+{
+	for (int fd = 0; (fd = dn_table_next_borrowed(fd)) >= 0; fd++) {
+		struct dn_file *file = dn_table_get_borrowed(fd);
+		struct dn_borrowed borrowed = {0};
+
+		if (!dn_names_inode_of(fd, file)) {
+			dn_table_set_borrowed(fd, NULL);
+		} else if (control(fd, DN_IOC_BORROW, &borrowed) < 0 ||
+			   borrowed.handle != file->handle) {
+			speak_up(fd);
+			dn_table_set_borrowed(fd, NULL);
+		}
+		dn_file_put(file);
+	}
 }
 
 void dn_borrowed_give_up(void)

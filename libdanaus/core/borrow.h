@@ -31,6 +31,10 @@ struct dn_file *dn_borrow_quietly(long fd, dn_node_id node, const struct dn_moun
 void dn_announce(int fd);
 void dn_announce_all(bool only_inheritable);
 
+/* For a forked child. The kernel copies its descriptors before its memory, and in between its
+ * parent's other threads run; so this forgets each descriptor that is not what the table says. */
+void dn_borrowed_verify(void);
+
 /* Announces and forgets them all. */
 void dn_borrowed_give_up(void);
 

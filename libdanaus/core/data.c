@@ -60,6 +60,32 @@ static long claim_range(struct dn_file *file, size_t size, uint64_t *offset)
 	return result;
 }
 
+/* Needs the lock, without which another thread could put another file at the number. */
+static bool make_real_if_still(int fd, const struct dn_file *file)
+{
+	return dn_make_real_quietly(fd) == 0 && dn_names_inode_of(fd, file);
+}
+
+static void seek_in_kernel(int fd, const struct dn_file *file, uint64_t position)
+{
+	dn_lock();
+	if (make_real_if_still(fd, file))
+		dn_sys(SYS_lseek, fd, position, SEEK_SET);
+	dn_unlock();
+}
+
+static long finish_in_kernel(int fd, const struct dn_file *file, const struct dn_transfer *transfer,
+			     struct dn_progress *progress)
+{
+	long result = DN_HAND_OVER;
+
+	dn_lock();
+	if (make_real_if_still(fd, file))
+		result = dn_transfer_finish(SYS_pwritev2, fd, transfer, progress);
+	dn_unlock();
+	return result;
+}
+
 static long append(int fd, struct dn_file *file, const struct dn_transfer *transfer,
 		   struct dn_progress *progress)
 {
@@ -72,9 +98,8 @@ static long append(int fd, struct dn_file *file, const struct dn_transfer *trans
 
 	if (!progress->done)
 		return result;
-	if (transfer->offset == DN_AT_POSITION && !move_position(file, NULL, progress->end) &&
-	    !dn_make_real_quietly(fd))
-		dn_sys(SYS_lseek, fd, progress->end, SEEK_SET);
+	if (transfer->offset == DN_AT_POSITION && !move_position(file, NULL, progress->end))
+		seek_in_kernel(fd, file, progress->end);
 	return (long)progress->done;
 }
 
@@ -96,7 +121,7 @@ static long write_file(int fd, struct dn_file *file, const struct dn_transfer *t
 	if (result == DN_HAND_OVER) {
 		if (!progress.done && (!claims || move_position(file, &claimed, progress.offset)))
 			return result;
-		result = dn_transfer_finish(fd, transfer, &progress);
+		result = finish_in_kernel(fd, file, transfer, &progress);
 	}
 	if (claims && progress.done < transfer->size)
 		move_position(file, &claimed, progress.offset + progress.done);

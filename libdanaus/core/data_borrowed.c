@@ -47,8 +47,14 @@ static long read_borrowed(int fd, const struct dn_file *file, struct dn_transfer
 	if (position < 0 || (transfer->size && (position = claim(fd, transfer->size)) < 0))
 		return DN_HAND_OVER;
 
-	long got = dn_transfer_read(file, transfer, position);
+	long got = dn_borrowed_result(dn_transfer_read(file, transfer, position));
+	struct dn_progress progress = {.offset = position};
 
+	/* Others may have claimed what follows, so the range cannot be given back. */
+	if (got == DN_HAND_OVER &&
+	    ((got = dn_transfer_finish(SYS_preadv2, fd, transfer, &progress)) >= 0 ||
+	     progress.done))
+		got = (long)progress.done;
 	give_back(fd, transfer->size - (got > 0 ? got : 0));
 	return got;
 }
@@ -69,7 +75,7 @@ static long write_range(int fd, struct dn_file *file, const struct dn_transfer *
 		file->writes_to_skip = WRITES_TO_SKIP;
 		if (!claims && !progress->done)
 			return result;
-		result = dn_transfer_finish(fd, transfer, progress);
+		result = dn_transfer_finish(SYS_pwritev2, fd, transfer, progress);
 	}
 	if (claims)
 		give_back(fd, transfer->size - progress->done);

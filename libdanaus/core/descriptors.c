@@ -164,6 +164,8 @@ static long duplicate_onto(int from, int to, int flags)
 		source = dn_placeholder_original();
 	if (!result)
 		result = dn_sys(SYS_dup3, source < 0 ? from : source, to, flags);
+	/* Another thread may have learnt the old directory again. */
+	dn_anchor_forget(to);
 	if (source < 0)
 		note_duplicate(from, result);
 	if (result >= 0 && to < DN_TABLE_FDS)

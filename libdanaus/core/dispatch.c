@@ -160,6 +160,7 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_execveat] = AT_PATH(dn_note_exec),
 	[SYS_wait4] = ON_NONE(dn_note_wait),
 	[SYS_waitid] = ON_NONE(dn_note_wait),
+	[SYS_tgkill] = ON_NONE(dn_note_signal),
 	[SYS_chdir] = ON_PATH(dn_note_chdir),
 	[SYS_fchdir] = ON_FD(dn_note_chdir),
 	[SYS_umask] = ON_NONE(dn_note_umask),
@@ -239,6 +240,14 @@ static const char *path_at(const struct dn_syscall *call, const struct rule *rul
 	return rule->paths >> index & 1 ? dn_pointer(call->args[index]) : NULL;
 }
 
+/* Anybody's symbolic link may lead to a placeholder. For these calls it is cheaper to find that out
+ * from the result; but an open that is watched so cannot be cancelled while it blocks. */
+static bool is_checked_after(const struct dn_syscall *call)
+{
+	return call->number == SYS_newfstatat || call->number == SYS_statx ||
+	       (call->number == SYS_openat && !dn_own.threaded);
+}
+
 /* Returns 0, or the error with which the call fails instead. */
 static long make_ready(const struct dn_syscall *call, const struct rule *rule)
 {
@@ -258,15 +267,26 @@ static long make_ready(const struct dn_syscall *call, const struct rule *rule)
 		if (result < 0 || (result = dn_make_real_quietly(fd)) < 0)
 			return result;
 	}
-	for (unsigned rest = rule->paths; rest; rest &= rest - 1)
-		dn_make_real_for_path(path_at(call, rule, __builtin_ctz(rest)));
+	for (unsigned rest = rule->paths; rest && dn_table_any_light(); rest &= rest - 1) {
+		int index = __builtin_ctz(rest);
+		bool has_dirfd = index && rule->descriptors >> (index - 1) & 1;
+		const char *path = path_at(call, rule, index);
+
+		dn_make_real_for_path(path);
+		if (path && *path && !is_checked_after(call))
+			dn_make_real_if_reached(has_dirfd ? (int)call->args[index - 1] : AT_FDCWD,
+						path);
+	}
 	return 0;
 }
 
-/* The table cannot follow what a vfork child does with a descriptor, so it lets go of any it uses.
- */
-static void pass_for_vfork_child(const struct dn_syscall *call, const struct rule *rule)
+/* What is still done when the library is off, or in a vfork child. The table cannot follow what
+ * that does with a descriptor, so any that it uses is announced. */
+static void stand_by(const struct dn_syscall *call, const struct rule *rule)
 {
+	if (rule->server == dn_note_sandbox || rule->server == dn_note_seccomp ||
+	    rule->server == dn_note_prctl)
+		rule->server(call);
 	if (rule->server == dn_note_exec)
 		dn_announce_all(true);
 	for (unsigned rest = rule->descriptors; rest; rest &= rest - 1)
@@ -277,18 +297,17 @@ enum dn_verdict dn_front_dispatch(struct dn_syscall *call)
 {
 	const struct rule *rule = rule_of(call->number);
 
-	if (dn_unlikely(dn_host.mode == DN_MODE_OFF))
-		return DN_PASS;
-	if (dn_host_is_vfork_child()) {
-		pass_for_vfork_child(call, rule);
+	if (dn_unlikely(dn_host.mode == DN_MODE_OFF || dn_host_is_vfork_child())) {
+		stand_by(call, rule);
 		return DN_PASS;
 	}
+
 	long result = rule->server ? rule->server(call) : DN_HAND_OVER;
 	bool then = result == DN_HAND_OVER_THEN;
 
 	if (result == DN_HAND_OVER || then) {
 		result = make_ready(call, rule);
-		if (!result && call->number == SYS_openat)
+		if (!result && is_checked_after(call))
 			then = dn_table_any_light();
 		if (!result)
 			return then ? DN_PASS_THEN : DN_PASS;

@@ -21,13 +21,36 @@ enum {
 
 struct dn_host dn_host = {.working_directory = AT_FDCWD};
 
-bool dn_host_start(char *socket_path, bool is_linked)
+/* The mark is a soft limit just below the hard one, on a resource that the kernel has long ignored.
+ * Unlike a variable, it reaches every descendant, whatever environment it is given. */
+static bool has_sandbox_mark(struct rlimit *limit)
+{
+	dn_sys(SYS_prlimit64, 0, RLIMIT_LOCKS, NULL, limit);
+	return limit->rlim_max && limit->rlim_cur == limit->rlim_max - 1;
+}
+
+void dn_host_mark_sandboxed(void)
+{
+	static _Atomic bool is_marked; /* and a filter may forbid the calls by now */
+	struct rlimit limit = {0};
+
+	if (is_marked)
+		return;
+	if (!has_sandbox_mark(&limit) && limit.rlim_max) {
+		limit.rlim_cur = limit.rlim_max - 1;
+		dn_sys(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, NULL);
+	}
+	is_marked = !dn_host_is_vfork_child();
+}
+
+bool dn_host_start(const char *socket_path, bool is_linked)
 {
 	if (!socket_path || !dn_session_set_socket(socket_path) || dn_own_init() < 0)
 		return false;
+	if (!is_linked && has_sandbox_mark(&(struct rlimit){0}))
+		return false;
 	dn_host.is_linked = is_linked;
 	dn_host.sees_all_calls = !is_linked;
-	dn_host.socket_variable = socket_path;
 	dn_own.threaded = is_linked;
 	if (!is_linked) {
 		/* There is no other thread yet to create a file in between. */
@@ -104,6 +127,8 @@ void dn_host_adopt(bool (*keep)(struct dn_file *file))
 	dn_private_close(DN_PRIVATE_SOCKET);
 	dn_private_close(DN_PRIVATE_MOUNTINFO);
 	dn_table_inherit(keep ? keep : keep_none);
+	if (dn_host.has_had_threads)
+		dn_borrowed_verify();
 }
 
 void dn_host_check_identity(void)

@@ -23,13 +23,14 @@ struct dn_host {
 	_Atomic uint32_t umask;
 	_Atomic uint64_t file_size_limit;
 	_Atomic int working_directory; /* AT_FDCWD, or a descriptor in a mount without FUSE */
-	char *socket_variable;	       /* its value, in the process's environment */
+	_Atomic bool has_had_threads;  /* it, or a process that it was forked from */
+	_Atomic bool cancels_threads;
 };
 
 extern struct dn_host dn_host;
 
 /* Returns false, with the mode left off, if there can be no pool at socket_path. */
-bool dn_host_start(char *socket_path, bool is_linked);
+bool dn_host_start(const char *socket_path, bool is_linked);
 
 /* Whether a new descriptor may be light. Ask again once it is in the table: whoever changes the
  * answer makes all descriptors real afterwards, so one of the two deals with it. */
@@ -50,6 +51,10 @@ long dn_host_umask(void);
 void dn_host_read_limits(void);
 
 bool dn_host_may_attach(void);
+
+/* A sandbox's rules outlast exec, and the next program could not tell that they are there. This
+ * leaves it a mark, at which dn_host_start() refuses. A vfork child may call it. */
+void dn_host_mark_sandboxed(void);
 
 /* Catches up with what may have changed unseen. Needs the lock. */
 void dn_host_review(void);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -27,6 +28,9 @@ enum {
 
 /* The kernel sets it in statfs(2)'s flags, and statvfs(3) hides it. */
 #define DN_ST_VALID 0x20
+
+/* The signal by which glibc cancels a thread. */
+#define DN_SIGCANCEL 32
 
 /* System calls pass pointers as integers. */
 static inline void *dn_pointer(long argument)
@@ -53,6 +57,21 @@ static inline void *dn_kernel_map(void *at, size_t size, int protection, int fla
 static inline void *dn_kernel_zeros(void *at, size_t size, int protection)
 {
 	return dn_kernel_map(at, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+}
+
+/* Returns those of the signals that were not blocked before, for dn_signals_unblock(). */
+static inline uint64_t dn_signals_block(uint64_t signals)
+{
+	uint64_t before = 0;
+
+	dn_sys(SYS_rt_sigprocmask, SIG_BLOCK, &signals, &before, sizeof(signals));
+	return signals & ~before;
+}
+
+static inline void dn_signals_unblock(uint64_t signals)
+{
+	if (signals)
+		dn_sys(SYS_rt_sigprocmask, SIG_UNBLOCK, &signals, NULL, sizeof(signals));
 }
 
 /* For shared memory, which is large and holds other processes' data. */

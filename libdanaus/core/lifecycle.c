@@ -17,7 +17,8 @@
 
 static long step_aside(void)
 {
-	dn_host_restrict(DN_MODE_OFF);
+	if (dn_host.mode != DN_MODE_OFF && !dn_host_is_vfork_child())
+		dn_host_restrict(DN_MODE_OFF);
 	return DN_HAND_OVER;
 }
 
@@ -36,7 +37,7 @@ long dn_note_clone(const struct dn_syscall *call)
 	uint64_t flags = clone_flags(call);
 
 	if (flags & CLONE_THREAD && (flags & together) == together) {
-		dn_own.threaded = true;
+		dn_own.threaded = dn_host.has_had_threads = true;
 		return DN_HAND_OVER;
 	}
 	/* A vfork child is told apart by its pid, and is gone before its parent goes on. */
@@ -67,9 +68,21 @@ long dn_note_wait(const struct dn_syscall *call)
 	return DN_HAND_OVER;
 }
 
+long dn_note_signal(const struct dn_syscall *call)
+{
+	if ((int)call->args[2] == DN_SIGCANCEL)
+		dn_host.cancels_threads = true;
+	return DN_HAND_OVER;
+}
+
 long dn_note_context(const struct dn_syscall *call)
 {
-	(void)call;
+	bool moves_children = call->number == SYS_setns ||
+			      (call->number == SYS_unshare && call->args[0] & CLONE_NEWPID);
+
+	/* A vfork child could then have its parent's pid. */
+	if (moves_children && dn_sys(SYS_getpid) == 1)
+		return step_aside();
 	dn_host_raise_gate();
 	return DN_HAND_OVER_THEN;
 }
@@ -147,8 +160,7 @@ long dn_note_mlockall(const struct dn_syscall *call)
 long dn_note_sandbox(const struct dn_syscall *call)
 {
 	(void)call;
-	/* The rules outlast exec, and the next program could not know that they are there. */
-	*dn_host.socket_variable = 0;
+	dn_host_mark_sandboxed();
 	return step_aside();
 }
 
@@ -173,7 +185,7 @@ long dn_note_prctl(const struct dn_syscall *call)
 	case PR_SET_TSC:
 		return step_aside();
 	case PR_SET_MM:
-		return dn_expose_all(call);
+		return dn_host_is_vfork_child() ? DN_HAND_OVER : dn_expose_all(call);
 	default:
 		return DN_HAND_OVER;
 	}
@@ -254,9 +266,13 @@ static void after_clone(long result)
 	if (result) {
 		dn_host_lower_gate();
 		dn_places_doubt();
-	} else {
-		dn_host_adopt(NULL);
+		return;
 	}
+	/* A signal handler may have been here first. */
+	dn_lock();
+	if (!dn_own.adopted)
+		dn_host_adopt(NULL);
+	dn_unlock();
 }
 
 static void after_context(long result)
@@ -269,10 +285,22 @@ static void after_context(long result)
 	dn_host_lower_gate();
 }
 
-/* A placeholder refuses to be opened again. So this one got to it through somebody's symlink. */
-static long after_open(const struct dn_syscall *call, long result)
+/* A placeholder is a socket, which can be neither opened nor walked through. */
+static bool may_have_met_placeholder(const struct dn_syscall *call, long result)
 {
-	if (result != -ENXIO || !dn_table_any_light())
+	const char *path = dn_pointer(call->args[1]);
+	const struct stat *plain = dn_pointer(call->args[2]);
+	const struct statx *extended = dn_pointer(call->args[4]);
+
+	if (result || call->number == SYS_openat)
+		return result == -ENXIO || result == -ENOTDIR;
+	return path && *path &&
+	       S_ISSOCK(call->number == SYS_statx ? extended->stx_mode : plain->st_mode);
+}
+
+static long after_path(const struct dn_syscall *call, long result)
+{
+	if (!may_have_met_placeholder(call, result) || !dn_table_any_light())
 		return result;
 	dn_make_all_real();
 	return dn_kernel_run(call);
@@ -282,8 +310,8 @@ long dn_front_after(const struct dn_syscall *call, long result)
 {
 	dn_server *server = dn_server_of(call->number);
 
-	if (server == dn_serve_openat)
-		return after_open(call, result);
+	if (server == dn_serve_openat || server == dn_serve_fstatat || server == dn_serve_statx)
+		return after_path(call, result);
 	if (server == dn_note_clone)
 		after_clone(result);
 	else if (server == dn_note_exec)

@@ -272,6 +272,7 @@ static bool may_be_light(struct dn_target *target)
 
 	if (!dn_mount_has_fuse(&target->mount))
 		return true;
+	dn_note_inherited_locks();
 	if (dn_unlikely(dn_any_may_be_locked()) && found->node && !dn_node_describe(found) &&
 	    dn_may_be_locked(found->info.attr.ino))
 		return false;

@@ -32,13 +32,21 @@ static long ask_path(enum dn_op op, dn_node_id node, dn_handle_id handle, char *
 	return length;
 }
 
+bool dn_names_inode_of(int fd, const struct dn_file *file)
+{
+	struct statx found;
+
+	return dn_kernel_identify(fd, "", &found) == 0 && found.stx_ino == file->ino &&
+	       found.stx_dev_major == file->mount.dev_major &&
+	       found.stx_dev_minor == file->mount.dev_minor;
+}
+
 /* Opens the path, and makes sure that it led to the file. */
 static long open_checked(const struct dn_file *file, const char *path, int extra_flags)
 {
 	/* The name might be a FIFO's or a terminal's by now. */
 	int flags = file->flags | extra_flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 	long fd = dn_sys(SYS_openat, AT_FDCWD, path, flags, 0);
-	struct statx found;
 
 	/* At the limit of descriptors, one of ours makes room. It is opened again when needed. */
 	if (fd == -EMFILE) {
@@ -47,10 +55,7 @@ static long open_checked(const struct dn_file *file, const char *path, int extra
 	}
 	if (fd < 0)
 		return fd;
-	if (dn_kernel_identify((int)fd, "", &found) == 0 && found.stx_ino == file->ino &&
-	    found.stx_dev_major == file->mount.dev_major &&
-	    found.stx_dev_minor == file->mount.dev_minor &&
-	    dn_sys(SYS_fcntl, fd, F_SETFL, file->flags) == 0)
+	if (dn_names_inode_of((int)fd, file) && dn_sys(SYS_fcntl, fd, F_SETFL, file->flags) == 0)
 		return fd;
 	dn_sys(SYS_close, fd);
 	return -ESTALE;
@@ -244,6 +249,16 @@ void dn_make_real_for_path(const char *path)
 	}
 }
 
+void dn_make_real_if_reached(int dirfd, const char *path)
+{
+	struct statx found = {0};
+	long result = dn_sys(SYS_statx, dirfd, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT,
+			     STATX_TYPE, &found);
+
+	if (result == -ENOTDIR || S_ISSOCK(found.stx_mode))
+		dn_make_all_real();
+}
+
 static _Atomic uint64_t *filter_word(uint64_t ino, uint64_t *bit)
 {
 	uint64_t hash = dn_mix(ino);
@@ -274,22 +289,60 @@ static bool has_inode(int fd, uint64_t ino)
 	return has;
 }
 
+static void note_locked(uint64_t ino)
+{
+	uint64_t bit;
+	_Atomic uint64_t *word = filter_word(ino, &bit);
+
+	has_locked = true;
+	atomic_fetch_or(word, bit);
+}
+
 void dn_make_real_for_locking(int fd)
 {
 	struct statx found;
-	uint64_t bit;
 
 	if (dn_make_real_quietly(fd) < 0 || dn_kernel_identify(fd, "", &found) < 0)
 		return;
-
-	_Atomic uint64_t *word = filter_word(found.stx_ino, &bit);
-
-	/* An open looks at the filter after it has entered the table, so one of us sees the other.
-	 */
-	has_locked = true;
-	atomic_fetch_or(word, bit);
-	for (int other = 0; dn_table_any_light() && (other = dn_table_next_light(other)) >= 0;
-	     other++)
+	/* Whoever holds the library's lock may have a descriptor of this file still to close. */
+	if (dn_may_be_locked(found.stx_ino) && !dn_own.lock_owner)
+		return;
+	dn_lock();
+	/* An open looks at the filter after it has entered the table, so one sees the other. */
+	note_locked(found.stx_ino);
+	for (int other = 0; (other = dn_table_next_light(other)) >= 0; other++)
 		if (has_inode(other, found.stx_ino))
 			dn_make_real_quietly(other);
+	dn_unlock();
+}
+
+static __attribute__((noinline)) void note_open_files(void)
+{
+	long dir = dn_sys(SYS_openat, AT_FDCWD, "/proc/self/fd", O_RDONLY | O_CLOEXEC);
+	alignas(struct dn_dirent) char entries[256] = "";
+	const struct dn_dirent *entry;
+	struct statx found;
+
+	for (long size; (size = dn_sys(SYS_getdents64, dir, entries, sizeof(entries))) > 0;) {
+		for (long at = 0; at < size; at += entry->size) {
+			entry = (const struct dn_dirent *)(entries + at);
+
+			int fd = number_in(entry->name);
+
+			if (fd >= 0 && dn_kernel_identify(fd, "", &found) == 0 &&
+			    S_ISREG(found.stx_mode) && !found.stx_dev_major)
+				note_locked(found.stx_ino);
+		}
+	}
+	dn_sys(SYS_close, dir);
+}
+
+void dn_note_inherited_locks(void)
+{
+	static _Atomic bool has_looked;
+
+	if (dn_likely(has_looked))
+		return;
+	note_open_files();
+	has_looked = true;
 }

@@ -75,9 +75,10 @@ dn_server dn_expose_all, dn_expose_poll, dn_expose_select, dn_expose_mmap, dn_ex
 	dn_expose_sendmmsg, dn_expose_address, dn_expose_io_submit;
 
 /* lifecycle.c: calls that change the process. */
-dn_server dn_note_clone, dn_note_exec, dn_note_wait, dn_note_identity, dn_note_context,
-	dn_note_mount, dn_note_chdir, dn_note_umask, dn_note_limit, dn_note_mlockall, dn_note_prctl,
-	dn_note_seccomp, dn_note_sandbox, dn_note_watch, dn_note_inotify, dn_note_io_uring;
+dn_server dn_note_clone, dn_note_exec, dn_note_wait, dn_note_signal, dn_note_identity,
+	dn_note_context, dn_note_mount, dn_note_chdir, dn_note_umask, dn_note_limit,
+	dn_note_mlockall, dn_note_prctl, dn_note_seccomp, dn_note_sandbox, dn_note_watch,
+	dn_note_inotify, dn_note_io_uring;
 
 /* dispatch.c */
 dn_server *dn_server_of(long number);

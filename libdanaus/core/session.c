@@ -9,6 +9,7 @@
 #include <sys/un.h>
 
 #include "core/cache.h"
+#include "core/host.h"
 #include "core/kernel.h"
 #include "core/own.h"
 #include "core/private.h"
@@ -18,7 +19,14 @@
 /* dn_own.session_users counts the ring calls in flight, beneath this flag. */
 #define ATTACHED ((uint32_t)1 << 31)
 
+enum {
+	UNSHIELDED_MAX = 16
+};
+
 struct dn_session dn_session;
+
+/* The signals that were blocked for the call that holds each buffer. */
+static uint64_t blocked_for[DN_BUFFERS_MAX];
 
 static char socket_path[PATH_MAX];
 static uint64_t mapped_nonce; /* of the ring segment, or 0; guarded by the lock */
@@ -236,6 +244,9 @@ int dn_session_attach(void)
 	if (users)
 		return users & ATTACHED ? 0 : -EBUSY;
 	learn_identity();
+	/* What a parent's other threads left there. */
+	for (size_t i = 0; dn_host.has_had_threads && i < DN_COUNT(blocked_for); i++)
+		blocked_for[i] = 0;
 
 	int result = greet_persistently(0);
 
@@ -246,17 +257,36 @@ int dn_session_attach(void)
 	return result;
 }
 
+static bool has_room_to_greet(void)
+{
+	int fds[DN_HELLO_FDS + 1];
+	size_t count = 0;
+
+	while (count < DN_COUNT(fds) && (fds[count] = (int)dn_sys(SYS_eventfd2, 0, O_CLOEXEC)) >= 0)
+		count++;
+	close_all(fds, count);
+	return count == DN_COUNT(fds);
+}
+
 void dn_session_check(void)
 {
+	/* It was resumed, but the cache could not be mapped. Hanging up to try again would end it.
+	 */
+	static bool goes_without_cache;
+
 	if (!dn_session_is_attached())
 		return;
-	if (dn_cache_is_current() && !hung_up(dn_private_verify(DN_PRIVATE_SOCKET)))
+	if ((dn_cache_is_current() || (goes_without_cache && !dn_own.cache)) &&
+	    !hung_up(dn_private_verify(DN_PRIVATE_SOCKET)))
 		return;
 
-	int result = greet_persistently(dn_session.client.session);
+	int result = has_room_to_greet() ? greet_persistently(dn_session.client.session) : -EMFILE;
 
-	/* The process's own shortages pass, and the ring serves meanwhile. */
-	if (result < 0 && result != -EMFILE && result != -EMSGSIZE && result != -ENOMEM)
+	goes_without_cache = result == -EMSGSIZE || result == -ENOMEM;
+	/* The process's own shortages leave it the ring. */
+	if (goes_without_cache || result == -EMFILE)
+		dn_cache_retire();
+	else if (result < 0)
 		dn_session_end();
 }
 
@@ -293,9 +323,25 @@ static inline int enter(struct dn_ring_call *call, typeof(dn_ring_begin) *begin)
 	return result;
 }
 
+/* A handler that leaves by longjmp abandons its call's buffer, and the buffers are common to all of
+ * the user's processes. So once many calls seem to be in flight, the next run with signals blocked.
+ */
+static bool must_not_be_abandoned(void)
+{
+	return !dn_host.is_linked &&
+	       (atomic_load(&dn_own.session_users) & ~ATTACHED) >= UNSHIELDED_MAX;
+}
+
 int dn_call_begin(struct dn_ring_call *call)
 {
-	return enter(call, dn_ring_begin);
+	uint64_t blocked = dn_unlikely(must_not_be_abandoned()) ? dn_signals_block(UINT64_MAX) : 0;
+	int result = enter(call, dn_ring_begin);
+
+	if (result < 0)
+		dn_signals_unblock(blocked);
+	else if (blocked)
+		blocked_for[call->buffer] = blocked;
+	return result;
 }
 
 int dn_call_try_begin(struct dn_ring_call *call)
@@ -312,8 +358,13 @@ long dn_call_send(struct dn_ring_call *call)
 
 void dn_call_end(struct dn_ring_call *call)
 {
+	uint64_t blocked = blocked_for[call->buffer];
+
+	if (blocked)
+		blocked_for[call->buffer] = 0;
 	dn_ring_end(&dn_session.client, call);
 	leave();
+	dn_signals_unblock(blocked);
 }
 
 static uint32_t pack(const struct dn_question *question, char *payload)

@@ -5,7 +5,6 @@
 #include "core/cache.h"
 #include "core/explain.h"
 #include "core/kernel.h"
-#include "core/real.h"
 #include "core/session.h"
 #include "core/shared.h"
 
@@ -158,15 +157,16 @@ long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *tra
 	return result;
 }
 
-long dn_transfer_finish(int fd, const struct dn_transfer *transfer, struct dn_progress *progress)
+long dn_transfer_finish(long number, int fd, const struct dn_transfer *transfer,
+			struct dn_progress *progress)
 {
-	long result = dn_make_real_quietly(fd);
+	long result = 0;
 
-	while (result >= 0 && progress->done < transfer->size) {
+	while (progress->done < transfer->size) {
 		struct iovec piece =
 			piece_at(transfer, progress->done, transfer->size - progress->done);
 
-		result = dn_sys(SYS_pwritev2, fd, &piece, 1, progress->offset + progress->done, 0,
+		result = dn_sys(number, fd, &piece, 1, progress->offset + progress->done, 0,
 				transfer->flags);
 		if (result <= 0)
 			break;

@@ -44,11 +44,14 @@ long dn_transfer_read(const struct dn_file *file, const struct dn_transfer *tran
 /* The start of a write through a descriptor that has these O_ flags. */
 struct dn_progress dn_transfer_begin(const struct dn_transfer *transfer, int flags);
 
-/* These two write what is left, and return the last step's result. The second is for a write that
- * has begun, or has claimed its range, and so cannot be handed over whole. */
+/* Writes what is left, and returns the last step's result. */
 long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *transfer,
 		       struct dn_progress *progress);
-long dn_transfer_finish(int fd, const struct dn_transfer *transfer, struct dn_progress *progress);
+
+/* Likewise by SYS_preadv2 or SYS_pwritev2 on a real descriptor, for a transfer that has begun, or
+ * has claimed its range, and so cannot be handed over whole. */
+long dn_transfer_finish(long number, int fd, const struct dn_transfer *transfer,
+			struct dn_progress *progress);
 
 /* Serves a transfer on a real descriptor, if that is borrowed. */
 long dn_transfer_borrowed(int fd, struct dn_transfer *transfer, bool writes);

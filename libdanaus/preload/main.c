@@ -22,6 +22,14 @@ static __attribute__((noinline)) void look_for_foreign_syscalls(void)
 	dn_unlock();
 }
 
+/* glibc may cancel a thread at any instruction of ours, and it would take a request buffer and an
+ * open file with it. Locks are left out, because a wait for one must stay open to cancellation. */
+static bool must_defer_cancellation(long number)
+{
+	return dn_unlikely(dn_host.cancels_threads) && dn_session_is_attached() &&
+	       number != SYS_fcntl;
+}
+
 enum dn_verdict dn_dispatch(struct dn_syscall *call)
 {
 	struct dn_syscall modern;
@@ -31,8 +39,12 @@ enum dn_verdict dn_dispatch(struct dn_syscall *call)
 		look_for_foreign_syscalls();
 	dn_legacy_translate(call, &modern);
 
+	uint64_t blocked = must_defer_cancellation(modern.number)
+				   ? dn_signals_block(1UL << (DN_SIGCANCEL - 1))
+				   : 0;
 	enum dn_verdict verdict = dn_front_dispatch(&modern);
 
+	dn_signals_unblock(blocked);
 	if (verdict == DN_ANSWERED)
 		call->number = modern.number;
 	return verdict;
@@ -67,7 +79,7 @@ static bool install(void)
 static __attribute__((constructor)) void start(void)
 {
 	dn_explain_to(dn_hook_getenv(DN_LOG_VARIABLE));
-	if (!dn_host_start((char *)dn_hook_getenv(DN_SOCKET_VARIABLE), false) || install())
+	if (!dn_host_start(dn_hook_getenv(DN_SOCKET_VARIABLE), false) || install())
 		return;
 	dn_host.mode = DN_MODE_OFF;
 	dn_private_close(DN_PRIVATE_SOCKET);

@@ -304,3 +304,21 @@ def test_a_program_with_little_address_space_keeps_it(union: Union) -> None:
     allocate = "open('etc/motd').read(); print(len(__import__('mmap').mmap(-1, 800 << 20)) >> 20)"
 
     assert union.sh(f'ulimit -v {1 << 20}; {PYTHON} -c "{allocate}"') == "800\n"
+
+
+def test_a_lock_that_outlasts_exec_outlasts_a_fork_too(union: Union) -> None:
+    first = """if 1:
+        import fcntl, os, sys
+        fd = os.open("f", os.O_RDWR | os.O_CREAT)
+        fcntl.lockf(fd, fcntl.LOCK_EX)
+        os.set_inheritable(fd, True)
+        os.execv(sys.executable, [sys.executable, "-c", sys.argv[1]])
+    """
+    second = """if 1:
+        import os
+        fd = os.open("f", os.O_RDONLY)
+        if not os.fork():
+            os.lockf(fd, os.F_TEST, 0)
+    """
+
+    assert "Errno" in union.pool.run(PYTHON, "-c", first, second, cwd=union.point).stderr

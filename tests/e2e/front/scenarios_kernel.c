@@ -84,6 +84,14 @@ static void descriptors_have_names_in_proc(void)
 	CHECK(reads(openat(proc, path, O_RDONLY), "three"));
 	CHECK(dup2(make_file("d", "four"), 0) == 0 && symlink("/dev/stdin", "in") == 0);
 	CHECK(holds("in", "four"));
+
+	struct stat status;
+
+	snprintf(path, sizeof(path), "./%d", make_file("e", "five"));
+	CHECK(fstatat(proc, path, &status, 0) == 0 && status.st_size == 4);
+	snprintf(path, sizeof(path), "./%d", make_file("f", ""));
+	CHECK(fchmodat(proc, path, 0600, 0) == 0);
+	CHECK(stat("f", &status) == 0 && status.st_mode == (S_IFREG | 0600));
 }
 
 static bool is_locked_for_others(const char *path)
@@ -170,6 +178,8 @@ static void landlock_rules_are_obeyed_even_after_exec(void)
 	int fd = make_file("f", "text");
 	long rules = syscall(SYS_landlock_create_ruleset, &remove_file, sizeof(remove_file), 0);
 
+	/* This takes the library off before the rules come. */
+	CHECK(mlockall(MCL_FUTURE) == 0 && munlockall() == 0);
 	CHECK(rules >= 0 && syscall(SYS_landlock_restrict_self, rules, 0) == 0);
 	FAILS(unlink("f"), EACCES);
 	CHECK(reads(fd, "text"));

@@ -1,5 +1,6 @@
 /* Threads and signals. */
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -138,7 +139,8 @@ static void root_is_dropped_under_a_writer(void)
 static void cancelled_threads_leave_files_usable(void)
 {
 	shared = make_file("f", "");
-	for (int round = 0; round < 30; round++) {
+	/* More rounds than there are request buffers. */
+	for (int round = 0; round < 700; round++) {
 		pthread_t writer;
 		int before = next_record;
 
@@ -148,6 +150,48 @@ static void cancelled_threads_leave_files_usable(void)
 		CHECK(pthread_cancel(writer) == 0 && pthread_join(writer, NULL) == 0);
 	}
 	CHECK(close(shared) == 0 && close(make_file("g", "text")) == 0 && holds("g", "text"));
+}
+
+static sigjmp_buf escape;
+
+static void leave_by_longjmp(int number)
+{
+	siglongjmp(escape, number);
+}
+
+static void abandoned_calls_leave_files_usable(void)
+{
+	struct itimerval soon = {.it_value.tv_usec = 100};
+
+	shared = make_file("f", "");
+	CHECK(signal(SIGALRM, leave_by_longjmp) != SIG_ERR);
+	sigsetjmp(escape, true);
+	if (finished++ < 1000) {
+		CHECK(setitimer(ITIMER_REAL, &soon, NULL) == 0);
+		for (;;)
+			CHECK(pwrite(shared, "x", 1, 0) == 1);
+	}
+	CHECK(close(make_file("g", "text")) == 0 && holds("g", "text"));
+}
+
+static void *duplicate_until_finished(void *unused)
+{
+	while (!finished)
+		CHECK(close(dup(shared)) == 0);
+	return unused;
+}
+
+static void a_child_never_mistakes_a_racing_duplicate_for_its_own(void)
+{
+	pthread_t duplicator;
+
+	shared = make_file("f", "text");
+	CHECK(pthread_create(&duplicator, NULL, duplicate_until_finished, NULL) == 0);
+	for (int round = 0; round < 400; round++)
+		if (in_child())
+			_exit(pwrite(open("/dev/null", O_WRONLY), "!", 1, 0) != 1);
+	finished = true;
+	CHECK(pthread_join(duplicator, NULL) == 0 && holds("f", "text"));
 }
 
 static void use_files(int number)
@@ -189,6 +233,8 @@ const struct scenario thread_scenarios[] = {
 	SCENARIO(a_log_is_rotated_under_its_writer),
 	SCENARIO(root_is_dropped_under_a_writer),
 	SCENARIO(cancelled_threads_leave_files_usable),
+	SCENARIO(abandoned_calls_leave_files_usable),
+	SCENARIO(a_child_never_mistakes_a_racing_duplicate_for_its_own),
 	SCENARIO(handlers_use_files_on_a_small_stack),
 	{0},
 };
