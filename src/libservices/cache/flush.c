@@ -229,9 +229,13 @@ int cache_flush_attrs(struct node *node, uint32_t fields)
 
 	node_lock(node);
 	cache_xattrs_sent(node, fields);
-	/* A backend that will never take this owner must not hold up the rest for ever. */
-	if (status == -EPERM || status == -EINVAL)
+	/* A backend that will never take this owner must not hold up the rest for ever, nor get
+	 * set-id bits that were meant for that owner. */
+	if (status == -EPERM || status == -EINVAL) {
+		if (fields & OWNER_FIELDS && S_ISREG(node->type))
+			node->attr.mode &= ~(S_ISUID | S_ISGID);
 		fields = fields & OWNER_FIELDS ? fields & ~OWNER_FIELDS : 0;
+	}
 	if (status < 0)
 		node->unsent_fields |= fields;
 	return status;

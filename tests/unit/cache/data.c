@@ -373,6 +373,20 @@ static void a_size_that_the_backend_refuses_is_refused_at_once(void **state)
 	assert_file_holds(rig->upper, "/file", "text");
 }
 
+static void set_id_bits_are_not_written_back_under_the_wrong_owner(void **state)
+{
+	struct rig *rig = *state;
+	const struct dn_attr theirs = {.mode = 04755, .uid = 1234};
+
+	put_file(rig->upper, "/file", "text");
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	assert_ok(setattr_path(rig->upper, "/file", &theirs, DN_SET_UID | DN_SET_MODE));
+	faulty_fail(rig->backend, FAULTY_SETATTR, 1, -EPERM);
+	assert_int_equal(DN_CALL(rig->upper, fsync, NULL), -EPERM);
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	assert_int_equal(attr_at(rig->disk, "/upper/file").mode, S_IFREG | 0755);
+}
+
 /* A segment that the supervisor cannot be given must not be used. */
 static void a_cache_that_cannot_grow_makes_do_with_what_it_has(void **state)
 {
@@ -417,6 +431,7 @@ int main(void)
 		RIG_TEST(a_full_backend_fails_writers_and_loses_nothing),
 		RIG_TEST(reads_go_on_when_every_segment_is_dirty_for_good),
 		RIG_TEST(a_size_that_the_backend_refuses_is_refused_at_once),
+		RIG_TEST(set_id_bits_are_not_written_back_under_the_wrong_owner),
 		RIG_TEST(a_cache_that_cannot_grow_makes_do_with_what_it_has),
 	};
 
