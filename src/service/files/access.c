@@ -167,7 +167,8 @@ int dn_access_check_owner(const struct dn_call *call, const struct dn_attr *attr
 	return dn_access_capable(call, CAP_FOWNER) ? 0 : -EPERM;
 }
 
-int dn_access_check_sticky(const struct dn_call *call, const struct dn_attr *dir, const struct dn_vnode *node, const struct dn_attr *entry)
+int dn_access_check_sticky(const struct dn_call *call, const struct dn_attr *dir,
+			   const struct dn_vnode *node, const struct dn_attr *entry)
 {
 	if (!(dir->mode & S_ISVTX) || dn_access_uid(call) == dir->uid)
 		return 0;

@@ -27,7 +27,8 @@ bool dn_access_may_search(struct dn_identity *identity, struct dn_vnode *dir,
 int dn_access_check(const struct dn_call *call, struct dn_vnode *node, const struct dn_attr *attr,
 		    uint32_t wanted);
 int dn_access_check_owner(const struct dn_call *call, const struct dn_attr *attr);
-int dn_access_check_sticky(const struct dn_call *call, const struct dn_attr *dir, const struct dn_vnode *node, const struct dn_attr *entry);
+int dn_access_check_sticky(const struct dn_call *call, const struct dn_attr *dir,
+			   const struct dn_vnode *node, const struct dn_attr *entry);
 int dn_access_check_link(const struct dn_call *call, struct dn_vnode *node,
 			 const struct dn_attr *attr);
 int dn_access_check_setattr(struct dn_call *call, struct dn_vnode *node, const struct dn_attr *attr,

@@ -51,7 +51,8 @@ struct dn_intent *dn_intent_replay(struct dn_call *call)
 
 	for (uint32_t i = files->left_count; i--;) {
 		if (files->left[i]->origin == origin_of(call) &&
-		    files->left[i]->request == call->request && !memcmp(&files->left[i]->asked, &call->asked, sizeof(call->asked)))
+		    files->left[i]->request == call->request &&
+		    !memcmp(&files->left[i]->asked, &call->asked, sizeof(call->asked)))
 			return call->intent = left_take(files, i);
 		if (expired)
 			intent_free(files, left_take(files, i));

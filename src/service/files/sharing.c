@@ -103,8 +103,8 @@ uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *no
 	else if (noticed(call, node))
 		flags |= DN_HANDLE_QUIET;
 	/* The kernel appends at the size that it knows, and would cache the data there. No reply of
-	 * ours is sure to reach it in time, so once the ring has had a hand in the size, its appends
-	 * bypass its cache and we choose their place. */
+	 * ours is sure to reach it in time, so once the ring has had a hand in the size, its
+	 * appends bypass its cache and we choose their place. */
 	if ((open_flags & O_APPEND) && (open_flags & O_ACCMODE) != O_RDONLY &&
 	    ((flags & DN_HANDLE_QUIET) || !dn_sharing_kernel_knows_size(node)))
 		flags |= O_APPEND;

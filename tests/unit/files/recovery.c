@@ -189,7 +189,8 @@ static void linked_once(struct table *t, const struct files *files)
 {
 	assert_int_equal(attr_at(t->below, "/link").nlink, 2);
 	assert_int_equal(CALL(t, ROOT, remove, files->dir, "f", false), 0);
-	assert_int_equal(CALL(t, ROOT, link, files->node, t->root, "last", &(struct dn_node_info){0}), 0);
+	assert_int_equal(
+		CALL(t, ROOT, link, files->node, t->root, "last", &(struct dn_node_info){0}), 0);
 	assert_int_equal(CALL(t, ROOT, remove, t->root, "last", false), 0);
 	table_stop(t);
 	table_start(t);
