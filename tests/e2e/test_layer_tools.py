@@ -169,7 +169,9 @@ def test_a_flattened_layer_shows_the_same_tree_under_umoci(site: Site, used: Uni
         assert "usr/untouched" not in archive.getnames()
 
 
-def test_flatten_leaves_out_sockets_and_the_file_table_s_directory(site: Site, union: Union) -> None:
+def test_flatten_leaves_out_sockets_and_the_file_table_s_directory(
+    site: Site, union: Union
+) -> None:
     os.mknod(union.point / "socket", stat.S_IFSOCK)
     union.umount()
     union.pool.backend.put("upper", {".danaus~left/open": ""})
