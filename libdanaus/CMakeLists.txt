@@ -10,7 +10,7 @@ add_library(dn_front OBJECT
   core/shared.c ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
 target_link_libraries(dn_front PUBLIC dn_freestanding)
 
-add_library(danaus-preload SHARED preload/main.c preload/legacy.c)
+add_library(danaus-preload SHARED preload/main.c preload/dlopen.c preload/legacy.c)
 target_link_libraries(danaus-preload PRIVATE dn_front dn_hook dn_runtime)
 
 # This one uses the C library, so it takes the objects without their flags.

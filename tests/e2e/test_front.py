@@ -67,9 +67,46 @@ def test_attributes_and_listings_are_those_that_fuse_gives(site: Site, union: Un
     assert union.sh(describe) == site.sh(describe, cwd=union.point)
 
 
-def test_the_library_links_against_nothing_and_exports_nothing(site: Site) -> None:
+def test_the_library_links_against_nothing_and_exports_only_dlopen(site: Site) -> None:
     assert "NEEDED" not in site.run("readelf", "--dynamic", PRELOAD).stdout
-    assert site.run("nm", "--dynamic", PRELOAD).stdout == ""
+    symbols = site.run("nm", "--dynamic", PRELOAD).stdout.splitlines()
+    assert [line.split()[-2:] for line in symbols] == [
+        ["T", "dlmopen"],
+        ["T", "dlopen"],
+        ["w", "dlsym"],
+    ]
+
+
+@pytest.mark.parametrize("load", ["dlopen(", "dlmopen(LM_ID_BASE,"])
+def test_a_library_is_loaded_through_a_light_descriptor(
+    site: Site, union: Union, load: str
+) -> None:
+    source = f"""
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <fcntl.h>
+        #include <stdio.h>
+        static void show(const char *format, int fd) {{
+            char path[64];
+            snprintf(path, sizeof(path), format, fd);
+            void *library = {load} path, RTLD_NOW);
+            puts(library ? dlsym(library, "text") : dlerror());
+        }}
+        int main(void) {{
+            show("/proc/self/fd/%d", open("a.so", O_RDONLY));
+            show("/dev/fd/%d", open("b.so", O_RDONLY));
+            show("/proc/self/fd/%d/c.so", open(".", O_RDONLY));
+            show("d.so", 0); /* only the caller's own search path has it */
+        }}
+    """
+    for name in "abcd":
+        output = (site.dir if name == "d" else union.point) / f"{name}.so"
+        build = ["cc", "-shared", "-xc", "-", "-o", str(output)]
+        subprocess.run(build, input=f'char text[] = "{name}";', text=True, check=True)
+    build = ["cc", "-xc", "-", "-Wl,--enable-new-dtags,-rpath,$ORIGIN", "-o", f"{site.dir}/loads"]
+    subprocess.run(build, input=source, text=True, check=True)
+
+    assert union.pool.run(site.dir / "loads", cwd=union.point).stdout == "a\nb\nc\nd\n"
 
 
 def test_a_program_that_stays_outside_the_mounts_starts_no_session(union: Union) -> None:
