@@ -14,6 +14,7 @@ static void *alloc_shared(size_t size)
 		return NULL;
 	dn_lock();
 	dn_host_review();
+	dn_session_check();
 
 	void *buffer = dn_session_attach() < 0 ? NULL : dn_shared_alloc(size);
 

@@ -21,6 +21,7 @@ struct dn_own {
 	_Atomic int pid;       /* valid while gate is not 0 */
 	_Atomic bool threaded; /* it has, or may have, more than one thread */
 	bool adopted;	       /* what it inherited has been put in order; guarded by the lock */
+	bool claimed_chunks;   /* itself, and not its parent; likewise */
 
 	alignas(DN_CACHE_LINE) _Atomic uint32_t session_users; /* see session.c */
 

@@ -89,6 +89,11 @@ static bool hung_up(int socket)
 	return socket < 0 || dn_sys(SYS_ppoll, &watch, 1, &now) > 0;
 }
 
+bool dn_session_is_connected(void)
+{
+	return !hung_up(dn_private_verify(DN_PRIVATE_SOCKET));
+}
+
 static bool pool_alive(void)
 {
 	if (!hung_up(dn_private_fd(DN_PRIVATE_SOCKET)))
@@ -277,7 +282,7 @@ void dn_session_check(void)
 	if (!dn_session_is_attached())
 		return;
 	if ((dn_cache_is_current() || (goes_without_cache && !dn_own.cache)) &&
-	    !hung_up(dn_private_verify(DN_PRIVATE_SOCKET)))
+	    dn_session_is_connected())
 		return;
 
 	int result = has_room_to_greet() ? greet_persistently(dn_session.client.session) : -EMFILE;

@@ -32,6 +32,9 @@ int dn_session_attach(void);
 /* Resumes the session if the service has restarted, and ends it if that fails. */
 void dn_session_check(void);
 
+/* Whether both ends of the socket are still open. Needs the lock. */
+bool dn_session_is_connected(void);
+
 /* Ends the session, once the ring calls in flight have returned. */
 void dn_session_end(void);
 

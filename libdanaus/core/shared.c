@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/kernel.h"
+#include "core/own.h"
 #include "core/session.h"
 
 enum {
@@ -126,6 +127,12 @@ void *dn_shared_alloc(size_t size)
 
 	if (first < 0)
 		return NULL;
+	/* The service keeps a session for the chunks that it had when its connection ended. */
+	if (!dn_session_is_connected()) {
+		disown(first, (uint32_t)(bytes / DN_CHUNK_BYTES));
+		return NULL;
+	}
+	dn_own.claimed_chunks = true;
 	lengths[first] = (uint16_t)(bytes / DN_CHUNK_BYTES);
 	set_sharer(first, dn_session.client.session);
 	/* With an old size of 0, this maps the same pages again. */
@@ -136,23 +143,33 @@ void *dn_shared_alloc(size_t size)
 	return NULL;
 }
 
+/* Gives a buffer's chunks back, once the window no longer maps them. */
+static void release(uint32_t first)
+{
+	struct dn_ring_segment *segment = dn_session.client.segment;
+	uint32_t session = sharers[first];
+	size_t bytes = (size_t)lengths[first] * DN_CHUNK_BYTES;
+
+	if (!dn_own.claimed_chunks || !session || session != dn_session.client.session ||
+	    session != segment->chunk_owners[first])
+		return;
+
+	char *chunks = segment->shared + (size_t)first * DN_CHUNK_BYTES;
+
+	/* It is refused for memory that the program has locked. */
+	if (dn_sys(SYS_madvise, chunks, bytes, MADV_REMOVE) < 0)
+		memset(chunks, 0, bytes);
+	disown(first, lengths[first]);
+}
+
 void dn_shared_free(void *buffer)
 {
 	uint32_t first = (uint32_t)(((char *)buffer - window) / DN_CHUNK_BYTES);
-	uint32_t count = lengths[first];
-	size_t bytes = (size_t)count * DN_CHUNK_BYTES;
 
-	if (!count)
+	if (!lengths[first])
 		return;
-	dn_kernel_zeros(window_at(first), bytes, PROT_NONE);
-	if (is_ours(first)) {
-		char *chunks = dn_session.client.segment->shared + (size_t)first * DN_CHUNK_BYTES;
-
-		/* It is refused for memory that the program has locked. */
-		if (dn_sys(SYS_madvise, chunks, bytes, MADV_REMOVE) < 0)
-			memset(chunks, 0, bytes);
-		disown(first, count);
-	}
+	dn_kernel_zeros(window_at(first), (size_t)lengths[first] * DN_CHUNK_BYTES, PROT_NONE);
+	release(first);
 	set_sharer(first, 0);
 	lengths[first] = 0;
 }
@@ -177,6 +194,7 @@ void dn_shared_withdraw(bool keep_contents)
 			continue;
 		make_private(window_at(first), (size_t)lengths[first] * DN_CHUNK_BYTES,
 			     keep_contents);
+		release(first);
 		set_sharer(first, 0);
 	}
 }

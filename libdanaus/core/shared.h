@@ -25,6 +25,6 @@ bool dn_shared_holds(const void *buffer);
 void *dn_shared_alloc(size_t size);
 void dn_shared_free(void *buffer);
 
-/* Turns every buffer into private memory, with its contents or with zeros. It must come before the
- * session ends, when the service gives the chunks to others. */
+/* Turns every buffer into private memory, with its contents or with zeros, and frees the chunks
+ * that this process claimed. The service does not end a session that still has any. */
 void dn_shared_withdraw(bool keep_contents);

@@ -2,8 +2,8 @@
  *
  * It proves identity, passes descriptors and reveals death; no file operation crosses it. The
  * supervisor holds the listening end, so connecting works while a service restarts, and is refused
- * only when the pool is gone. A session ends with its connection, unless the service died first:
- * then it lasts as long as its process, and may be resumed over a new connection.
+ * only when the pool is gone. A session ends with its connection, unless the service died first
+ * or it owns chunks: then it lasts as long as its process, and may be resumed over a new one.
  */
 #pragma once
 

@@ -143,6 +143,23 @@ def test_a_shared_buffer_keeps_its_contents_through_a_change_of_user(pool: Pool)
     proceed(program)
 
 
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
+def test_a_shared_buffer_stays_its_owners_when_the_socket_is_closed(
+    dir_pool: Pool, restart: bool
+) -> None:
+    point = dir_pool.mount(*EXCLUSIVE)
+    owner = start(dir_pool, point, "socket_is_closed", "closed")
+    if restart:
+        dir_pool.kill_service()
+    other = start(dir_pool, point, "buffer_is_left_alone")
+
+    proceed(owner, "stored")
+
+    proceed(other)
+    proceed(owner)
+    wait_until(lambda: dir_pool.status()["service"]["clients"] == 0, "both sessions have ended")
+
+
 def test_the_batch_example_copies_a_file(site: Site, pool: Pool) -> None:
     data, example = os.urandom(20 * 2**20 + 1), BUILD / "tests/linked-example"
     (site.dir / "in").write_bytes(data)

@@ -25,7 +25,7 @@ enum {
 	ACCEPT_RETRY_US = 10000,
 };
 
-/* A connection; or, for a session that a dead service left, a watch on its process. */
+/* A connection; or, for a session that has outlasted its own, a watch on its process. */
 struct client {
 	struct client *prev, *next;
 	int fd;
@@ -93,11 +93,47 @@ static void session_end(struct dn_back *back, struct dn_member *member, uint32_t
 	pthread_cond_broadcast(&back->changed);
 }
 
+static bool session_has_chunks(const struct dn_member *member, uint32_t session)
+{
+	const struct dn_ring_segment *segment = dn_ring_server_segment(member->ring);
+
+	for (uint32_t chunk = 0; chunk < DN_CHUNKS_MAX; chunk++)
+		if (atomic_load(&segment->chunk_owners[chunk]) == session)
+			return true;
+	return false;
+}
+
+/* Lets a session with no connection last as long as its process. If that cannot be watched, a
+ * session with chunks is left for the next service: the process may still store into them. */
+static void session_keep(struct dn_back *back, struct dn_member *member, uint32_t session,
+			 const struct dn_process *process)
+{
+	int fd = dn_process_watch(process);
+	struct client *client = fd < 0 ? NULL : client_add(back, fd, false);
+
+	if (client) {
+		client->member = member;
+		client->session = session;
+		client->process = *process;
+	} else if (fd == -ESRCH || !session_has_chunks(member, session)) {
+		session_end(back, member, session);
+	}
+}
+
 static void client_end(struct dn_back *back, struct client *client)
 {
-	if (client->member)
-		session_end(back, client->member, client->session);
+	const struct client ended = *client;
+
+	/* First: a client that claims chunks and then finds itself connected must be seen below. */
+	if (ended.connected)
+		shutdown(ended.fd, SHUT_RDWR);
 	client_free(back, client);
+	if (!ended.member)
+		return;
+	if (ended.connected && session_has_chunks(ended.member, ended.session))
+		session_keep(back, ended.member, ended.session, &ended.process);
+	else
+		session_end(back, ended.member, ended.session);
 }
 
 static int session_resume(struct dn_back *back, struct client *client, struct dn_member *member,
@@ -341,18 +377,8 @@ static void sessions_adopt(struct dn_back *back, struct dn_member *member)
 
 		if (!session)
 			continue;
-
-		int fd = dn_process_watch(&process);
-		struct client *client = fd < 0 ? NULL : client_add(back, fd, false);
-
 		member->sessions++;
-		if (!client) {
-			session_end(back, member, session);
-			continue;
-		}
-		client->member = member;
-		client->session = session;
-		client->process = process;
+		session_keep(back, member, session, &process);
 	}
 }
 

@@ -136,11 +136,13 @@ int dn_peer_uid(int socket, uid_t *uid)
 
 int dn_process_watch(const struct dn_process *process)
 {
+	errno = 0;
+
 	dn_autoclose int watch = (int)syscall(SYS_pidfd_open, process->pid, 0);
 	dn_autoclose int proc = proc_open(process->pid);
 	uint64_t started;
 
 	if (watch < 0 || proc < 0 || !start_time(proc, &started) || started != process->started)
-		return -ESRCH;
+		return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : -ESRCH;
 	return dn_take_fd(&watch);
 }

@@ -9,5 +9,5 @@ int dn_peer_identify(int socket, struct dn_credentials *credentials, struct dn_p
 
 int dn_peer_uid(int socket, uid_t *uid);
 
-/* Returns a descriptor that is readable once the process has ended, or -ESRCH if it already has. */
+/* Returns a descriptor that is readable once the process has ended, or -errno: -ESRCH if it has. */
 int dn_process_watch(const struct dn_process *process);

@@ -175,6 +175,28 @@ static void identity_changes(void)
 	danaus_buffer_free(buffer);
 }
 
+static void socket_is_closed(void)
+{
+	char *buffer = danaus_buffer_alloc(LARGE);
+
+	CHECK(danaus_buffer_is_shared(buffer, LARGE));
+	fill(buffer, LARGE, 1);
+	closefrom(3);
+	step("closed");
+	CHECK(is_filled(buffer, LARGE, 1));
+	fill(buffer, LARGE, 2);
+	step("stored");
+}
+
+static void buffer_is_left_alone(void)
+{
+	char *buffer = danaus_buffer_alloc(LARGE);
+
+	CHECK(danaus_buffer_is_shared(buffer, LARGE) && is_zero(buffer, LARGE));
+	step("ready");
+	CHECK(is_zero(buffer, LARGE));
+}
+
 /* Takes some of everything, and waits to be killed. */
 static void hoard(void)
 {
@@ -202,6 +224,8 @@ const struct scenario buffer_scenarios[] = {
 	ANYWHERE(buffers_beyond_the_shared_area_are_ordinary_memory),
 	STAGED(nothing_is_staged),
 	STAGED(identity_changes),
+	STAGED(socket_is_closed),
+	STAGED(buffer_is_left_alone),
 	STAGED(hoard),
 	{0},
 };
