@@ -30,6 +30,11 @@ static bool is_settled(int fd)
 	return (unsigned)fd >= DN_COUNT(settled) || settled[fd];
 }
 
+bool dn_borrowed_excludes(int fd)
+{
+	return is_settled(fd) && !dn_table_is_borrowed(fd);
+}
+
 void dn_borrowed_forget(int fd)
 {
 	set_settled(fd, true);

@@ -14,6 +14,9 @@
  * at the first time. */
 struct dn_file *dn_borrowed_get(int fd);
 
+/* Whether fd has been looked at, and is not borrowed. */
+bool dn_borrowed_excludes(int fd);
+
 /* For when fd is closed, or replaced by something that is not borrowed. */
 void dn_borrowed_forget(int fd);
 

@@ -1,4 +1,5 @@
 /* The preload library: it joins the hook to the front driver. */
+#include "core/borrow.h"
 #include "core/dispatch.h"
 #include "core/explain.h"
 #include "core/host.h"
@@ -30,6 +31,27 @@ static bool must_defer_cancellation(long number)
 	       number != SYS_fcntl;
 }
 
+/* Reads and writes of pipes, sockets and the host's files are most of the calls that are not ours,
+ * so they take a short cut. */
+static bool is_others_transfer(const struct dn_syscall *call)
+{
+	int fd = (int)call->args[0];
+
+	switch (call->number) {
+	case SYS_read:
+	case SYS_write:
+	case SYS_pread64:
+	case SYS_pwrite64:
+	case SYS_readv:
+	case SYS_writev:
+	case SYS_recvfrom:
+	case SYS_sendto:
+		return !dn_table_is_light(fd) && dn_borrowed_excludes(fd) && !dn_private_owns(fd);
+	default:
+		return false;
+	}
+}
+
 enum dn_verdict dn_dispatch(struct dn_syscall *call)
 {
 	struct dn_syscall modern;
@@ -37,6 +59,8 @@ enum dn_verdict dn_dispatch(struct dn_syscall *call)
 	if (dn_host.sees_all_calls && dn_host.mode != DN_MODE_OFF &&
 	    dn_unlikely(dn_hook_objects_changed()))
 		look_for_foreign_syscalls();
+	if (is_others_transfer(call))
+		return DN_PASS;
 	dn_legacy_translate(call, &modern);
 
 	uint64_t blocked = must_defer_cancellation(modern.number)
