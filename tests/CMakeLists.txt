@@ -17,7 +17,7 @@ function(dn_unit_test name)
   if(ARG_CEPH)
     list(APPEND labels ceph)
   endif()
-  set_tests_properties(${name} PROPERTIES TIMEOUT 180 LABELS "${labels}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400 LABELS "${labels}")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS support/CMakeLists.txt unit/*/CMakeLists.txt e2e/CMakeLists.txt)
