@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Building, for the scripts that run from a fresh clone. Set source_dir, then source this file.
+# Scripts that share a build directory take turns in it.
 
 # build_configure DIR [CMAKE OPTION...]; quiet unless it fails.
 build_configure() {
@@ -7,7 +8,8 @@ build_configure() {
 	shift
 	# A directory that was configured by hand keeps its generator.
 	[ -e "$dir/CMakeCache.txt" ] || generator=(-G Ninja)
-	output=$(cmake -S "${source_dir:?}" -B "$dir" "${generator[@]}" "$@" 2>&1) && return
+	mkdir -p "$dir" || return
+	output=$(flock "$dir" cmake -S "${source_dir:?}" -B "$dir" "${generator[@]}" "$@" 2>&1) && return
 	echo "$output" >&2
 	return 1
 }
@@ -16,7 +18,8 @@ build_configure() {
 build_targets() {
 	local dir=$1 output
 	shift
-	output=$(cmake --build "$dir" --parallel "$(nproc)" --target "${@:-all}" 2>&1) && return
+	output=$(flock "$dir" cmake --build "$dir" --parallel "$(nproc)" --target "${@:-all}" 2>&1) &&
+		return
 	grep -v '^\[' <<<"$output" >&2
 	return 1
 }
