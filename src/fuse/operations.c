@@ -321,7 +321,8 @@ static void describe(struct fuse_file_info *file, const struct dn_opened *opened
 {
 	file->fh = opened->handle;
 	file->keep_cache = opened->keep_pages;
-	file->direct_io = opened->uncached;
+	file->direct_io =
+		opened->uncached || (opened->better_uncached && serving.mount->maps_uncached);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)

@@ -11,6 +11,7 @@ struct dn_fuse_mount {
 	struct dn_files *files;
 	uint32_t slot;
 	struct dn_kernel_mount described;
+	bool maps_uncached; /* the kernel can map a file whose open bypasses its cache */
 };
 
 extern const struct fuse_lowlevel_ops dn_fuse_operations;

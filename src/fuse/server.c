@@ -187,20 +187,21 @@ static void *work(void *argument)
 }
 
 /* Adds to libfuse's answer to INIT what it does not know how to ask for: lookups in parallel, and
- * the right to map a file that is open for uncached appends. */
-static void answer_widen(const struct fuse_init_in *offer, struct fuse_init_out *answer)
+ * the right to map a file that is open uncached. Returns whether that was offered. */
+static bool answer_widen(const struct fuse_init_in *offer, struct fuse_init_out *answer)
 {
 	answer->flags |= offer->flags & (FUSE_PARALLEL_DIROPS | FUSE_INIT_EXT);
 	if (offer->flags & FUSE_INIT_EXT)
 		answer->flags2 = offer->flags2 & DIRECT_IO_ALLOW_MMAP;
+	return answer->flags2;
 }
 
 static ssize_t device_write(int device, struct iovec *parts, int count, void *mount)
 {
-	const struct dn_fuse *fuse = DN_CONTAINER(mount, struct dn_fuse, mount);
+	struct dn_fuse *fuse = DN_CONTAINER(mount, struct dn_fuse, mount);
 
 	if (fuse->offer && count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out))
-		answer_widen(fuse->offer, parts[1].iov_base);
+		fuse->mount.maps_uncached = answer_widen(fuse->offer, parts[1].iov_base);
 	return writev(device, parts, count);
 }
 

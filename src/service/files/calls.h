@@ -44,8 +44,9 @@ struct dn_opened {
 	dn_handle_id handle;
 	struct dn_node_info info;
 	/* For the kernel: */
-	bool keep_pages; /* those it has of the file are still good */
-	bool uncached;	 /* it may not know the size, so its appends must bypass its cache */
+	bool keep_pages;      /* those it has of the file are still good */
+	bool uncached;	      /* it may not know the size, so its appends must bypass its cache */
+	bool better_uncached; /* so should its reads, if the file can still be mapped then */
 };
 
 /* Each info given to the kernel by a lookup, make, create or link counts as one lookup, until

@@ -162,7 +162,7 @@ static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t ope
 
 	if (!call->intent)
 		dn_intent_end(dn_intent_prepare(call, DN_INTENT_OPEN), 0);
-	opened->keep_pages = false;
+	opened->keep_pages = opened->better_uncached = false;
 	if (dn_handle_node(call, call->intent->handle, &flags) != node->id) {
 		flags = call->identity ? open_flags & O_ACCMODE
 				       : dn_sharing_kernel_opens(call, node, open_flags, opened);

@@ -97,6 +97,8 @@ uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *no
 				 uint32_t open_flags, struct dn_opened *opened)
 {
 	uint32_t flags = DN_HANDLE_KERNEL | (open_flags & O_ACCMODE);
+	bool reads_only = (open_flags & O_ACCMODE) == O_RDONLY;
+	bool unsure_of_size = !dn_sharing_kernel_knows_size(node);
 
 	if (open_flags & DN_OPEN_TO_EXECUTE)
 		flags |= DN_HANDLE_EXECUTES;
@@ -105,11 +107,14 @@ uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *no
 	/* The kernel appends at the size that it knows, and would cache the data there. No reply of
 	 * ours is sure to reach it in time, so once the ring has had a hand in the size, its
 	 * appends bypass its cache and we choose their place. */
-	if ((open_flags & O_APPEND) && (open_flags & O_ACCMODE) != O_RDONLY &&
-	    ((flags & DN_HANDLE_QUIET) || !dn_sharing_kernel_knows_size(node)))
+	if ((open_flags & O_APPEND) && !reads_only && unsure_of_size)
 		flags |= O_APPEND;
+	/* Beside such appends, the size may grow before the kernel has dropped the file's last
+	 * page, and a cached read would find zeros there. */
+	opened->better_uncached = reads_only && unsure_of_size && S_ISREG(node->kept->type) &&
+				  !(flags & DN_HANDLE_EXECUTES);
 	/* A writer starts afresh, so that old pages do not keep the file from the ring for ever. */
-	if (!node->opens.kernel && (open_flags & O_ACCMODE) != O_RDONLY)
+	if (!node->opens.kernel && !reads_only)
 		pages_give_up(node);
 	opened->keep_pages = node->mount->layer->stable && node->kernel_pages_good;
 	return flags;
