@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +23,7 @@ from harness.testbed import (
 MIB = 1 << 20
 PARTS = ("append", "read", "folder")
 LONG_S = 1800
+TRIM_S = 11
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -135,7 +137,8 @@ class Run:
 
 
 def footprint(pid: int) -> tuple[int, int]:
-    """A process's open descriptors, and its resident bytes."""
+    """The service's open descriptors and resident bytes, once it has trimmed its heap."""
+    time.sleep(TRIM_S)
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return len(os.listdir(f"/proc/{pid}/fd")), pages * os.sysconf("SC_PAGE_SIZE")
 

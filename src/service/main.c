@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/heap.h"
 #include "common/log.h"
 #include "common/thread.h"
 #include "common/util.h"
@@ -28,6 +29,7 @@ static void heap_tune(void)
 	/* Above a request's payload, which would otherwise be mapped and faulted in each time. */
 	mallopt(M_MMAP_THRESHOLD, (int)(2 * DN_MIB));
 	mallopt(M_TRIM_THRESHOLD, (int)(8 * DN_MIB));
+	dn_heap_trim_enable();
 }
 
 static sigset_t stop_signals(void)

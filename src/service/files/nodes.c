@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
+#include "common/heap.h"
 #include "service/files/listing.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
@@ -145,8 +146,10 @@ static bool try_free(struct dn_vnode *node, struct dn_vnode **parent)
 	pthread_mutex_unlock(&files->lock);
 	if (freed && lower)
 		DN_CALL(mount->layer, put, lower);
-	if (freed)
+	if (freed) {
 		mount->node_count--;
+		dn_heap_note_release();
+	}
 	return freed;
 }
 
