@@ -13,7 +13,10 @@ packages_of() {
 			libzydis-dev uthash-dev libcmocka-dev
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
-	test) echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest sqlite3 strace umoci ;;
+	test)
+		echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest \
+			python3-pytest-xdist sqlite3 strace umoci
+		;;
 	programs)
 		echo busybox-static curl git lighttpd postgresql-15 postgresql-common python3-venv \
 			rocksdb-tools rsync
