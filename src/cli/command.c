@@ -1,5 +1,5 @@
 /* The grammar that all subcommands share. An option is spelled in full, so that a new one never
- * changes what an old command line means, and is given at most once. */
+ * changes what an old command line means, and is given at most once unless it says otherwise. */
 #include "cli/command.h"
 
 #include <stdarg.h>
@@ -38,9 +38,15 @@ static int help_print(const struct dn_command *command)
 	if (command->details)
 		printf("\n%s\n", command->details);
 	printf("\nOptions:\n");
-	for (const struct dn_option *option = command->options; option->name; option++)
-		printf("  --%s %-*s %s\n", option->name, 19 - (int)strlen(option->name),
+	for (const struct dn_option *option = command->options; option->name; option++) {
+		char letter = command->letters[option - command->options];
+		int width = printf("  --%s", option->name);
+
+		if (letter)
+			width += printf(", -%c", letter);
+		printf(" %-*s %s\n", width < 23 ? 23 - width : 0,
 		       option->value ? option->value : "", option->help);
+	}
 	printf("  %-22s %s\n", "--help", "print this help");
 	return EXIT_SUCCESS;
 }
@@ -56,6 +62,57 @@ static const struct dn_option *option_find(const struct dn_command *command, con
 	return NULL;
 }
 
+/* Takes an option whose value, if it is not attached, is the word after **next. */
+static int value_take(struct dn_arguments *arguments, size_t index, const char *attached,
+		      char ***next)
+{
+	const struct dn_option *option = &arguments->command->options[index];
+	const char **value = &arguments->options[index];
+	json_t **all = arguments->command->repeats[index] ? &arguments->repeated[index] : NULL;
+
+	if (*value && !all)
+		return dn_command_misused(arguments, "--%s is given twice", option->name);
+	if (!option->value) {
+		*value = "";
+		return attached ? dn_command_misused(arguments, "--%s takes no value", option->name)
+				: 0;
+	}
+	*value = attached ? attached : *++*next;
+	if (!*value || !**value || (!attached && !strncmp(*value, "--", 2)))
+		return dn_command_misused(arguments, "--%s needs a value, %s", option->name,
+					  option->value);
+	if (!dn_store_accepts(*value))
+		return dn_command_misused(arguments, "the value of --%s must be UTF-8",
+					  option->name);
+	if (all && !*all)
+		*all = json_array();
+	if (all && json_array_append_new(*all, json_string(*value)) < 0)
+		return dn_command_misused(arguments, "--%s is given too often", option->name);
+	return 0;
+}
+
+/* Letters may share a word, as in -it. One that takes a value takes the rest of it, if any. */
+static int letters_take(struct dn_arguments *arguments, char ***next)
+{
+	const struct dn_command *command = arguments->command;
+	const char *word = **next;
+	int misuse = 0;
+
+	for (const char *letter = word + 1; !misuse && *letter; letter++) {
+		const char *known = memchr(command->letters, *letter, sizeof(command->letters));
+
+		if (!known)
+			return dn_command_misused(arguments, "unknown option '%s'", word);
+
+		size_t index = known - command->letters;
+
+		if (command->options[index].value)
+			return value_take(arguments, index, letter[1] ? letter + 1 : NULL, next);
+		misuse = value_take(arguments, index, NULL, next);
+	}
+	return misuse;
+}
+
 /* Takes the option at **next, and leaves *next at the last word that it used. */
 static int option_take(struct dn_arguments *arguments, char ***next)
 {
@@ -63,25 +120,9 @@ static int option_take(struct dn_arguments *arguments, char ***next)
 	const struct dn_option *option = option_find(arguments->command, word);
 
 	if (!option)
-		return dn_command_misused(arguments, "unknown option '%s'", word);
-
-	const char **value = &arguments->options[option - arguments->command->options];
-
-	if (*value)
-		return dn_command_misused(arguments, "--%s is given twice", option->name);
-	if (!option->value) {
-		*value = "";
-		return equals ? dn_command_misused(arguments, "--%s takes no value", option->name)
-			      : 0;
-	}
-	*value = equals ? equals + 1 : *++*next;
-	if (!*value || !**value || (!equals && !strncmp(*value, "--", 2)))
-		return dn_command_misused(arguments, "--%s needs a value, %s", option->name,
-					  option->value);
-	if (!dn_store_accepts(*value))
-		return dn_command_misused(arguments, "the value of --%s must be UTF-8",
-					  option->name);
-	return 0;
+		return letters_take(arguments, next);
+	return value_take(arguments, option - arguments->command->options,
+			  equals ? equals + 1 : NULL, next);
 }
 
 static int operands_check(const struct dn_arguments *arguments)
@@ -100,9 +141,16 @@ static int operands_check(const struct dn_arguments *arguments)
 	return 0;
 }
 
+static void arguments_free(struct dn_arguments *arguments)
+{
+	for (size_t i = 0; i < DN_OPTIONS_MAX; i++)
+		json_decref(arguments->repeated[i]);
+}
+
 int dn_command_run(const struct dn_command *command, char **words)
 {
-	struct dn_arguments arguments = {.command = command, .operands = words};
+	__attribute__((cleanup(arguments_free))) struct dn_arguments arguments = {
+		.command = command, .operands = words};
 	bool options_ended = false;
 	int misuse = 0;
 
@@ -110,7 +158,8 @@ int dn_command_run(const struct dn_command *command, char **words)
 		if (options_ended || **next != '-' || !(*next)[1]) {
 			words[arguments.operand_count++] = *next;
 			options_ended |= command->runs_program &&
-					 arguments.operand_count >= command->operands_min;
+					 arguments.operand_count >=
+						 command->operands_min + command->program_optional;
 		} else if (!strcmp(*next, "--")) {
 			options_ended = true;
 		} else if (!strcmp(*next, "--help") || !strcmp(*next, "-h")) {

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -30,7 +31,8 @@ struct dn_arguments {
 	const struct dn_command *command;
 	/* By the option's index: NULL if it was not given, "" if it takes no value. */
 	const char *options[DN_OPTIONS_MAX];
-	char **operands; /* ends with NULL */
+	json_t *repeated[DN_OPTIONS_MAX]; /* every value of an option that repeats; or NULL */
+	char **operands;		  /* ends with NULL */
 	size_t operand_count;
 };
 
@@ -42,7 +44,10 @@ struct dn_command {
 	size_t operands_min, operands_max;
 	bool runs_program; /* the operands from operands_min on are a command line, options and all
 			    */
+	bool program_optional; /* then that line begins one operand later */
 	struct dn_option options[DN_OPTIONS_MAX];
+	char letters[DN_OPTIONS_MAX]; /* by the option's index: its short form, or 0 */
+	bool repeats[DN_OPTIONS_MAX]; /* likewise: it may be given more than once */
 	/* Returns the exit status. */
 	int (*run)(const struct dn_arguments *arguments);
 };
