@@ -14,6 +14,25 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 int dn_pool_destroy(struct dn_pool *pool, bool force, struct dn_error *warning,
 		    struct dn_error *error);
 
+/* Does the same, but keeps the pool's settings and a list of its mounts and containers. */
+int dn_pool_stop(struct dn_pool *pool, bool force, struct dn_error *warning,
+		 struct dn_error *error);
+
+/* Brings those back, whether the located pool was stopped or died. One that fails does not keep the
+ * rest from being tried, and is tried again by the next call. */
+int dn_pool_start(struct dn_pool *pool, struct dn_error *error);
+
+/* Locks the located pool against other commands, and loads it. With force, one that holds the lock
+ * is not waited for long, and damaged settings are taken as empty. */
+int dn_pool_seize(struct dn_pool *pool, bool force, struct dn_error *error);
+
+/* Replaces a locked pool's daemons by those installed beside the caller. Programs keep their files.
+ * With force it neither writes back nor waits for calls first, which loses no more than a crash. */
+int dn_pool_restart(const struct dn_pool *pool, bool force, struct dn_error *error);
+
+/* Starts the daemons, and returns once they serve. On failure none is left. */
+int dn_pool_launch(const struct dn_pool *pool, struct dn_error *error);
+
 /* The last steps of destroying: ending the daemons, then removing the cgroups and the files. Unless
  * it is told to abort, the service gets a few seconds to leave its backend in good order. */
 int dn_pool_stop_daemons(const struct dn_pool *pool, bool abort, struct dn_error *error);

@@ -63,15 +63,27 @@ int dn_places_find(struct dn_places *places, struct dn_error *error)
 			  &places->runtime, error);
 }
 
-int dn_places_own_file(const char *file, struct dn_pathname *path, struct dn_error *error)
+static int file_find(const char *link, const char *file, struct dn_pathname *path,
+		     struct dn_error *error)
 {
 	char program[PATH_MAX] = "";
 
-	if (readlink("/proc/self/exe", program, sizeof(program) - 1) < 0)
-		return dn_fail(error, -errno, "cannot read /proc/self/exe: %m; mount /proc");
+	if (readlink(link, program, sizeof(program) - 1) < 0)
+		return dn_fail(error, -errno, "cannot read %s: %m; mount /proc", link);
 	*path = dn_pathname("%s/%s", dirname(dirname(program)), file);
 	if (access(path->text, R_OK) < 0)
 		return dn_fail(error, -errno, "cannot read %s: %m; build or install Danaus again",
 			       path->text);
 	return 0;
+}
+
+int dn_places_own_file(const char *file, struct dn_pathname *path, struct dn_error *error)
+{
+	return file_find("/proc/self/exe", file, path, error);
+}
+
+int dn_places_file_beside(pid_t process, const char *file, struct dn_pathname *path,
+			  struct dn_error *error)
+{
+	return file_find(dn_pathname("/proc/%d/exe", process).text, file, path, error);
 }

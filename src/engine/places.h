@@ -1,6 +1,6 @@
 /* Where Danaus keeps things, and where its own files are.
  *
- *   STATE/pools/POOL/   pool.json, mounts/SLOT.json and log; the owner's alone
+ *   STATE/pools/POOL/   pool.json, mounts/SLOT.json, parked/ID.json and the rest; the owner's alone
  *   STATE/data/POOL/    the default backend, which outlives the pool
  *   STATE/sessions/     see ceph_session.h
  *   RUNTIME/POOL/       the attach and control sockets, and the supervisor's lock
@@ -29,3 +29,7 @@ int dn_places_find(struct dn_places *places, struct dn_error *error);
 
 /* Finds one of the DN_..._FILEs, and checks that it is there. */
 int dn_places_own_file(const char *file, struct dn_pathname *path, struct dn_error *error);
+
+/* The same, for the installation that another process's program belongs to. */
+int dn_places_file_beside(pid_t process, const char *file, struct dn_pathname *path,
+			  struct dn_error *error);
