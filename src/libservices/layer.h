@@ -30,6 +30,7 @@
 #include <sys/types.h>
 
 #include "common/attr.h"
+#include "ring/lock.h"
 
 struct dn_layer;
 
@@ -58,6 +59,33 @@ struct dn_new_file {
 /* Finds a file again, whatever its name has become, in another process. */
 struct dn_token {
 	uint8_t bytes[64];
+};
+
+/* A backend's promise that nobody changes a file, here or elsewhere, before it has called recall().
+ * A backend that loses touch with its servers recalls nothing, so the promise holds only for some
+ * seconds after confirmed_ns. */
+struct dn_delegation {
+	/* Called once at most, on any thread and under the layer's locks: it may take only a lock
+	 * that is never held across a call to the layer. */
+	void (*recall)(struct dn_delegation *self);
+};
+
+struct dn_delegated {
+	struct dn_attr attr;
+	uint64_t version;      /* moves with every change */
+	uint64_t confirmed_ns; /* of dn_monotonic_ns(): the servers have heard from us since then */
+};
+
+/* One owner of locks on one file, as the backend's other clients see them. One thread at a time may
+ * use it, and nothing waits for a lock. It needs no node, and lasts as long as the backend. */
+struct dn_locker {
+	/* As F_SETLK, for the process pid; a refusal is -EAGAIN, and changes nothing. */
+	int (*set)(struct dn_locker *self, const struct dn_range *range, int32_t pid);
+	/* As F_GETLK. Not for flock. */
+	int (*test)(struct dn_locker *self, struct dn_range *range);
+	/* Succeeds if the backend still has its locks. */
+	int (*confirm)(struct dn_locker *self);
+	void (*close)(struct dn_locker *self);
 };
 
 /* Takes one entry; type is its S_IFMT bits. A result other than 0 ends the listing and becomes its
@@ -139,6 +167,21 @@ struct dn_layer_ops {
 	/* Gives -ESTALE if the file is gone, even if another has taken its inode number. */
 	int (*token_find)(struct dn_layer *self, const struct dn_token *token,
 			  struct dn_node **node, struct dn_attr *attr);
+
+	/* Only a backend that has other clients has these three; a shared branch has the last. */
+
+	/* Gets a delegation of a regular file, or confirms it. Gives -EAGAIN while the file is
+	 * being changed, or has another. Whatever the result, undelegate() must follow before the
+	 * node is put; after that nothing is recalled. */
+	int (*delegate)(struct dn_layer *self, struct dn_node *node, struct dn_delegation *holder,
+			struct dn_delegated *file);
+	void (*undelegate)(struct dn_layer *self, struct dn_node *node,
+			   struct dn_delegation *holder);
+	/* For byte ranges, or else for flock, which may need the file's path from the layer's root
+	 * (NULL if it has none) and gives -ENOENT if that leads elsewhere. -EOPNOTSUPP means that
+	 * nobody else can lock the file. */
+	int (*locker_open)(struct dn_layer *self, struct dn_node *node, bool flock,
+			   const char *path, struct dn_locker **locker);
 };
 
 struct dn_layer {
@@ -147,6 +190,8 @@ struct dn_layer {
 	bool stable;
 	/* Every change gives -EROFS. */
 	bool read_only;
+	/* Layers that are not stable, and have the same, show one backend's inode numbers. */
+	uint64_t realm;
 };
 
 /* In the root of a mount, names that begin so are the file table's, and hidden from programs. It

@@ -19,7 +19,7 @@ int cfs_getattr(struct dn_layer *self, struct dn_node *node, struct dn_attr *att
 
 	if (!status)
 		cfs_attr_convert(&info, attr);
-	return cfs_result(status);
+	return cfs_result(cfs, status);
 }
 
 /* libcephfs overwrites info with the outcome. */
@@ -27,7 +27,7 @@ static int attrs_send(struct cfs_layer *cfs, struct dn_node *node, struct ceph_s
 		      int mask)
 {
 	return cfs_result(
-		ceph_ll_setattr(cfs->mount, cfs_node_of(node)->inode, info, mask, cfs->self));
+		cfs, ceph_ll_setattr(cfs->mount, cfs_node_of(node)->inode, info, mask, cfs->self));
 }
 
 static bool is_before(struct timespec a, struct timespec b)
@@ -58,6 +58,7 @@ static int mask_of(uint32_t fields)
 int cfs_setattr(struct dn_layer *self, struct dn_node *node, const struct dn_attr *attr,
 		uint32_t fields)
 {
+	CFS_CHANGING(cfs_of(self), node);
 	struct timespec start = dn_wall_time();
 	struct dn_attr before = {0};
 	int status = cfs_is_frozen(node) ? -EROFS : 0, mask = mask_of(fields);
@@ -95,8 +96,8 @@ ssize_t cfs_readlink(struct dn_layer *self, struct dn_node *node, char *target, 
 {
 	struct cfs_layer *cfs = cfs_of(self);
 
-	return cfs_result(ceph_ll_readlink(cfs->mount, cfs_node_of(node)->inode, target,
-					   dn_min(size, PATH_MAX), cfs->self));
+	return cfs_result(cfs, ceph_ll_readlink(cfs->mount, cfs_node_of(node)->inode, target,
+						dn_min(size, PATH_MAX), cfs->self));
 }
 
 /* Quotas, layouts and statistics: they may be read by name, but are the administrator's. */
@@ -110,8 +111,8 @@ ssize_t cfs_getxattr(struct dn_layer *self, struct dn_node *node, const char *na
 {
 	struct cfs_layer *cfs = cfs_of(self);
 
-	return cfs_result(ceph_ll_getxattr(cfs->mount, cfs_node_of(node)->inode, name, value,
-					   dn_min(size, INT32_MAX), cfs->self));
+	return cfs_result(cfs, ceph_ll_getxattr(cfs->mount, cfs_node_of(node)->inode, name, value,
+						dn_min(size, INT32_MAX), cfs->self));
 }
 
 static ssize_t names_filter(const char *all, size_t all_size, char *names, size_t size)
@@ -139,8 +140,9 @@ ssize_t cfs_listxattr(struct dn_layer *self, struct dn_node *node, char *names, 
 	if (!all)
 		return -ENOMEM;
 
-	ssize_t result = cfs_result(ceph_ll_listxattr(cfs->mount, cfs_node_of(node)->inode, all,
-						      XATTR_LIST_MAX, &all_size, cfs->self));
+	ssize_t result =
+		cfs_result(cfs, ceph_ll_listxattr(cfs->mount, cfs_node_of(node)->inode, all,
+						  XATTR_LIST_MAX, &all_size, cfs->self));
 
 	if (result >= 0)
 		result = names_filter(all, all_size, names, size);
@@ -161,6 +163,7 @@ int cfs_setxattr(struct dn_layer *self, struct dn_node *node, const char *name, 
 		 size_t size, int flags)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_CHANGING(cfs, node);
 	bool sets_mode = !strcmp(name, "system.posix_acl_access");
 	struct dn_attr before = {0}, after = {0};
 	int status = xattr_check(node, name);
@@ -169,7 +172,8 @@ int cfs_setxattr(struct dn_layer *self, struct dn_node *node, const char *name, 
 		status = cfs_getattr(self, node, &before);
 	/* A NULL value would remove the attribute. */
 	if (!status)
-		status = cfs_result(ceph_ll_setxattr(cfs->mount, cfs_node_of(node)->inode, name,
+		status = cfs_result(cfs,
+				    ceph_ll_setxattr(cfs->mount, cfs_node_of(node)->inode, name,
 						     size ? value : "", size, flags, cfs->self));
 	if (!status && sets_mode)
 		status = cfs_getattr(self, node, &after);
@@ -179,10 +183,11 @@ int cfs_setxattr(struct dn_layer *self, struct dn_node *node, const char *name, 
 int cfs_removexattr(struct dn_layer *self, struct dn_node *node, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_CHANGING(cfs, node);
 	int status = xattr_check(node, name);
 
 	if (status)
 		return status;
 	return cfs_result(
-		ceph_ll_removexattr(cfs->mount, cfs_node_of(node)->inode, name, cfs->self));
+		cfs, ceph_ll_removexattr(cfs->mount, cfs_node_of(node)->inode, name, cfs->self));
 }

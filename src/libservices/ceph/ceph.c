@@ -12,11 +12,15 @@ static void cfs_destroy(struct dn_layer *self)
 {
 	struct cfs_layer *cfs = cfs_of(self);
 
+	cfs_session_watch(cfs, false);
+	cfs_delegations_stop(cfs);
 	if (cfs->root)
 		cfs_put(self, (struct dn_node *)cfs->root);
 	ceph_shutdown(cfs->mount);
 	if (cfs->self)
 		ceph_userperm_destroy(cfs->self);
+	pthread_cond_destroy(&cfs->returner_work);
+	pthread_mutex_destroy(&cfs->watch_lock);
 	pthread_mutex_destroy(&cfs->lock);
 	free(cfs);
 }
@@ -37,7 +41,7 @@ static int cfs_statfs(struct dn_layer *self, struct statvfs *usage)
 {
 	struct cfs_layer *cfs = cfs_of(self);
 
-	return cfs_result(ceph_ll_statfs(cfs->mount, cfs->root->inode, usage));
+	return cfs_result(cfs, ceph_ll_statfs(cfs->mount, cfs->root->inode, usage));
 }
 
 static const struct dn_layer_ops cfs_ops = {
@@ -69,6 +73,9 @@ static const struct dn_layer_ops cfs_ops = {
 	.commit = cfs_commit,
 	.token_make = cfs_token_make,
 	.token_find = cfs_token_find,
+	.delegate = cfs_delegate,
+	.undelegate = cfs_undelegate,
+	.locker_open = cfs_locker_open,
 };
 
 static int root_enter(struct cfs_layer *cfs)
@@ -87,6 +94,7 @@ static int root_enter(struct cfs_layer *cfs)
 		return status;
 	cfs->root = cfs_node_of(root);
 	cfs->layer.read_only = cfs_is_frozen(root);
+	cfs_delegations_start(cfs);
 	return 0;
 }
 
@@ -97,8 +105,11 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 
 	if (!cfs)
 		return dn_fail(error, -ENOMEM, "no memory for a Ceph client");
+	pthread_mutex_init(&cfs->lock, NULL);
+	pthread_mutex_init(&cfs->watch_lock, NULL);
+	pthread_cond_init(&cfs->returner_work, NULL);
 
-	int status = cfs_connect(config, &cfs->mount, error);
+	int status = cfs_connect(config, cfs, error);
 
 	if (status) {
 		free(cfs);
@@ -106,7 +117,6 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 	}
 	cfs->layer.ops = &cfs_ops;
 	cfs->idle_max = config->idle_handles_max ? config->idle_handles_max : IDLE_HANDLES_MAX;
-	pthread_mutex_init(&cfs->lock, NULL);
 	cfs->dentries = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	status = root_enter(cfs);
 	if (status) {
@@ -116,6 +126,9 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 			"cannot examine the backend's root in CephFS: %s; check 'ceph status'",
 			strerror(-status));
 	}
+	cfs->evicted = config->evicted;
+	cfs->evicted_context = config->evicted_context;
+	cfs_session_watch(cfs, config->evicted);
 	*layer = &cfs->layer;
 	return 0;
 }

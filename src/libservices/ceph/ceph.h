@@ -17,6 +17,11 @@ struct dn_ceph_config {
 	bool create;		   /* make path if it is missing and the key allows */
 	unsigned timeout_s;	   /* give up connecting after this long; 0 waits for ever */
 	unsigned idle_handles_max; /* 0 for the default, 1024 */
+	/* Called, perhaps by several threads, when the session turns out to be lost. A client
+	 * cannot tell which of its last calls took effect, so this should end the process, and
+	 * leave them to recovery. Without it, calls give -EIO from then on. */
+	void (*evicted)(void *context);
+	void *evicted_context;
 };
 
 /* libcephfs's threads take the calling thread's cores.

@@ -20,6 +20,7 @@ enum stage {
 struct attempt {
 	struct dn_ceph_config config; /* its strings are ours */
 	char path[PATH_MAX];
+	struct cfs_layer *cfs; /* for a callback, which comes only once files have been used */
 	_Atomic enum stage stage;
 
 	pthread_mutex_t lock; /* guards the rest; whoever comes second frees the attempt */
@@ -90,8 +91,10 @@ static int client_start(struct attempt *attempt, struct ceph_mount_info **mount,
 		return explain_init(attempt, status, error);
 	}
 	attempt->stage = AWAITING_MDS;
-	ceph_ll_register_callbacks(*mount,
-				   &(struct ceph_client_callback_args){.umask_cb = no_umask});
+	ceph_ll_register_callbacks(
+		*mount, &(struct ceph_client_callback_args){.handle = attempt->cfs,
+							    .ino_cb = cfs_session_suspect,
+							    .umask_cb = no_umask});
 	return 0;
 }
 
@@ -311,14 +314,14 @@ static bool attempt_await(struct attempt *attempt, struct dn_error *error)
 	return attempt->done;
 }
 
-int cfs_connect(const struct dn_ceph_config *config, struct ceph_mount_info **mount,
-		struct dn_error *error)
+int cfs_connect(const struct dn_ceph_config *config, struct cfs_layer *cfs, struct dn_error *error)
 {
 	struct attempt *attempt = attempt_create(config);
 	pthread_t thread;
 
 	if (!attempt)
 		return dn_fail(error, -ENOMEM, "no memory for a Ceph client");
+	attempt->cfs = cfs;
 
 	int status = attempt_start(attempt, config->path ? config->path : "/", &thread, error);
 
@@ -328,7 +331,7 @@ int cfs_connect(const struct dn_ceph_config *config, struct ceph_mount_info **mo
 	}
 	if (!status) {
 		pthread_join(thread, NULL);
-		*mount = attempt->mount;
+		cfs->mount = attempt->mount;
 		status = attempt->status;
 		if (status)
 			dn_error_set(error, "%s", attempt->error.text);

@@ -69,7 +69,7 @@ static int handle_acquire(struct cfs_layer *cfs, struct cfs_node *node, struct c
 	int status = ceph_ll_open(cfs->mount, node->inode, flags, &opened, cfs->self);
 
 	if (status < 0)
-		return cfs_result(status);
+		return cfs_result(cfs, status);
 	*fh = handle_use(cfs, handle, &opened);
 	fh_close(cfs, opened);
 	return 0;
@@ -87,6 +87,16 @@ static void handle_release(struct cfs_layer *cfs, struct cfs_handle *handle)
 
 	pthread_mutex_unlock(&cfs->lock);
 	fh_close(cfs, oldest);
+}
+
+void cfs_writer_close(struct cfs_layer *cfs, struct cfs_node *node)
+{
+	pthread_mutex_lock(&cfs->lock);
+
+	Fh *writer = handle_retire(cfs, &node->writer);
+
+	pthread_mutex_unlock(&cfs->lock);
+	fh_close(cfs, writer);
 }
 
 void cfs_idle(struct dn_layer *self, struct dn_node *idle)
@@ -128,7 +138,8 @@ static ssize_t transfer(struct cfs_layer *cfs, struct cfs_node *node, bool writi
 			break;
 	}
 	handle_release(cfs, handle);
-	return moved >= 0 || (writing && done) ? (ssize_t)done : cfs_result(moved);
+	moved = cfs_result(cfs, moved);
+	return moved >= 0 || (writing && done) ? (ssize_t)done : moved;
 }
 
 ssize_t cfs_read(struct dn_layer *self, struct dn_node *node, void *buffer, size_t size,
@@ -144,6 +155,9 @@ ssize_t cfs_write(struct dn_layer *self, struct dn_node *node, const void *buffe
 	(void)audience;
 	if (cfs_is_frozen(node))
 		return -EROFS;
+
+	CFS_CHANGING(cfs_of(self), node);
+
 	return transfer(cfs_of(self), cfs_node_of(node), true, (char *)buffer, size, offset);
 }
 
@@ -161,6 +175,7 @@ int cfs_fallocate(struct dn_layer *self, struct dn_node *target, int mode, uint6
 	if (!size || size > INT64_MAX || offset > INT64_MAX - size)
 		return size ? -EFBIG : -EINVAL;
 
+	CFS_CHANGING(cfs, target);
 	int status = cfs_getattr(self, target, &attr);
 
 	if (status)
@@ -174,7 +189,7 @@ int cfs_fallocate(struct dn_layer *self, struct dn_node *target, int mode, uint6
 	status = handle_acquire(cfs, node, &node->writer, &fh);
 	if (status)
 		return status;
-	status = cfs_result(ceph_ll_fallocate(cfs->mount, fh, mode, offset, size));
+	status = cfs_result(cfs, ceph_ll_fallocate(cfs->mount, fh, mode, offset, size));
 	handle_release(cfs, &node->writer);
 	return status || mode || offset + size <= attr.size ? status : cfs_fsync(self, target);
 }
@@ -192,19 +207,12 @@ int64_t cfs_seek(struct dn_layer *self, struct dn_node *node, uint64_t offset, i
 	return whence == SEEK_DATA ? offset : attr.size;
 }
 
-/* Eviction throws dirty caps away, and a flush then reports success. It takes the root's caps too,
- * so this is answered locally unless the session is lost, and then it fails. */
-static int session_check(struct cfs_layer *cfs)
-{
-	struct ceph_statx info;
-
-	return cfs_result(ceph_ll_getattr(cfs->mount, cfs->root->inode, &info, CEPH_STATX_MODE, 0,
-					  cfs->self));
-}
-
+/* Eviction throws dirty caps away, and a flush then reports success. */
 int cfs_commit(struct dn_layer *self)
 {
-	return cfs_result(ceph_sync_fs(cfs_of(self)->mount)) ?: session_check(cfs_of(self));
+	struct cfs_layer *cfs = cfs_of(self);
+
+	return cfs_result(cfs, ceph_sync_fs(cfs->mount)) ?: cfs_session_check(cfs);
 }
 
 int cfs_fsync(struct dn_layer *self, struct dn_node *node)
@@ -218,5 +226,5 @@ int cfs_fsync(struct dn_layer *self, struct dn_node *node)
 
 	int status = ceph_ll_sync_inode(cfs->mount, cfs_node_of(node)->inode, false);
 
-	return status ? cfs_result(status) : session_check(cfs);
+	return status ? cfs_result(cfs, status) : cfs_session_check(cfs);
 }

@@ -1,7 +1,8 @@
 /* What the files of the ceph libservice share. Its prefix is cfs, as libcephfs has taken ceph.
  *
  * The layer remembers nothing about a file: libcephfs answers locally while it holds the caps, and
- * asks the metadata server otherwise. cfs_layer.lock is never held across a call to libcephfs.
+ * asks the metadata server otherwise. cfs_layer.lock is never held across a call to libcephfs,
+ * whose callbacks take it.
  */
 #pragma once
 
@@ -36,6 +37,18 @@ struct cfs_node {
 	Inode *inode; /* we hold exactly one of libcephfs's references */
 	bool is_dir;
 	struct cfs_handle reader, writer;
+
+	/* Guarded by cfs_layer.lock. */
+	struct cfs_grant *grant; /* its delegation, until libcephfs has that back */
+	unsigned changes;	 /* of ours, under way */
+	uint64_t disturbed_ns;	 /* when it was last known to be changing */
+};
+
+/* A call that libcephfs may hold up until some file's delegation is back. */
+struct cfs_naming {
+	struct cfs_layer *cfs;
+	struct cfs_naming *prev, *next;
+	bool may_be_waking;
 };
 
 struct cfs_layer {
@@ -50,6 +63,17 @@ struct cfs_layer {
 	struct dn_table nodes;
 	struct cfs_handle *idle; /* the least recently used first */
 	unsigned idle_count;
+	struct cfs_naming *namings; /* the oldest first */
+	struct cfs_grant *returns;  /* for the returner, a thread that starts when first needed */
+	pthread_t returner;
+	pthread_cond_t returner_work;
+	bool returner_started, stopping;
+
+	void (*evicted)(void *context);
+	void *evicted_context;
+	_Atomic uint64_t confirmed_ns;
+	pthread_mutex_t watch_lock;
+	bool watching; /* guarded by watch_lock */
 };
 
 static inline struct cfs_layer *cfs_of(struct dn_layer *layer)
@@ -68,11 +92,51 @@ static inline bool cfs_is_frozen(struct dn_node *node)
 	return cfs_node_of(node)->id.snapshot != CEPH_NOSNAP;
 }
 
-/* A client that has been evicted gets ESHUTDOWN, which means nothing to a program. */
-static inline int cfs_result(int result)
-{
-	return result == -ESHUTDOWN ? -EIO : result;
-}
+/* session.c */
+
+/* Every result of libcephfs passes through here, where an eviction is noticed. */
+int cfs_result(struct cfs_layer *cfs, int result);
+/* Fails if libcephfs knows the session to be lost. It is answered locally, as a rule. */
+int cfs_session_check(struct cfs_layer *cfs);
+/* Asks the metadata server, and moves confirmed_ns. */
+int cfs_session_confirm(struct cfs_layer *cfs);
+/* libcephfs's callback for a file whose caps have gone. */
+void cfs_session_suspect(void *cfs, vinodeno_t ino, int64_t offset, int64_t size);
+/* Whether that looks at the session, so that an eviction is noticed without a call. */
+void cfs_session_watch(struct cfs_layer *cfs, bool watching);
+
+/* delegations.c */
+
+void cfs_delegations_start(struct cfs_layer *cfs);
+void cfs_delegations_stop(struct cfs_layer *cfs);
+int cfs_delegate(struct dn_layer *self, struct dn_node *node, struct dn_delegation *holder,
+		 struct dn_delegated *file);
+void cfs_undelegate(struct dn_layer *self, struct dn_node *node, struct dn_delegation *holder);
+
+struct cfs_change {
+	struct cfs_layer *cfs;
+	struct cfs_node *node;
+};
+
+struct cfs_change cfs_change_begin(struct cfs_layer *cfs, struct dn_node *node);
+void cfs_change_end(struct cfs_change *change);
+void cfs_naming_begin(struct cfs_layer *cfs, struct cfs_naming *naming);
+void cfs_naming_end(struct cfs_naming *naming);
+
+/* Until the end of the scope, we change the file's data or attributes. */
+#define CFS_CHANGING(cfs, node)                                                                    \
+	struct cfs_change cfs_change __attribute__((cleanup(cfs_change_end))) =                    \
+		cfs_change_begin(cfs, node)
+
+/* Until the end of the scope, we give some file a name or take one away. */
+#define CFS_NAMING(cfs)                                                                            \
+	struct cfs_naming cfs_naming __attribute__((cleanup(cfs_naming_end)));                     \
+	cfs_naming_begin(cfs, &cfs_naming)
+
+/* locks.c */
+
+int cfs_locker_open(struct dn_layer *self, struct dn_node *node, bool flock, const char *path,
+		    struct dn_locker **locker);
 
 /* settings.c */
 
@@ -82,8 +146,8 @@ int cfs_client_prepare(const struct dn_ceph_config *config, struct ceph_mount_in
 
 /* connect.c */
 
-int cfs_connect(const struct dn_ceph_config *config, struct ceph_mount_info **mount,
-		struct dn_error *error);
+/* Sets cfs->mount. */
+int cfs_connect(const struct dn_ceph_config *config, struct cfs_layer *cfs, struct dn_error *error);
 
 /* nodes.c */
 
@@ -129,6 +193,8 @@ int cfs_removexattr(struct dn_layer *self, struct dn_node *node, const char *nam
 
 /* data.c */
 
+/* Closes the handle for writing, unless it is in use. */
+void cfs_writer_close(struct cfs_layer *cfs, struct cfs_node *node);
 void cfs_idle(struct dn_layer *self, struct dn_node *node);
 ssize_t cfs_read(struct dn_layer *self, struct dn_node *node, void *buffer, size_t size,
 		 uint64_t offset, struct dn_audience audience);

@@ -53,7 +53,7 @@ int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, str
 	int status = TRUSTING(cfs, ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info,
 						  CFS_WANTED, 0, cfs->self));
 
-	return status ? cfs_result(status) : cfs_node_enter(cfs, inode, &info, node, attr);
+	return status ? cfs_result(cfs, status) : cfs_node_enter(cfs, inode, &info, node, attr);
 }
 
 int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit, void *context)
@@ -63,7 +63,7 @@ int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit,
 	int status = ceph_ll_opendir(cfs->mount, inode_of(dir), &stream, cfs->self);
 
 	if (status)
-		return cfs_result(status);
+		return cfs_result(cfs, status);
 	while (!status) {
 		struct ceph_statx info;
 		struct dirent entry;
@@ -73,7 +73,7 @@ int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit,
 							 CEPH_STATX_INO, AT_STATX_DONT_SYNC, NULL));
 
 		if (found <= 0) {
-			status = cfs_result(found);
+			status = cfs_result(cfs, found);
 			break;
 		}
 		if (strcmp(entry.d_name, ".") && strcmp(entry.d_name, ".."))
@@ -103,7 +103,7 @@ static int entry_create(struct cfs_layer *cfs, Inode *dir, const char *name,
 		status = ceph_ll_mknod(cfs->mount, dir, name, wanted->mode, wanted->rdev, inode,
 				       info, CFS_WANTED, 0, owner);
 	ceph_userperm_destroy(owner);
-	return cfs_result(status);
+	return cfs_result(cfs, status);
 }
 
 /* Undoes what a set-group-id parent did to a new file. */
@@ -149,21 +149,24 @@ int cfs_make(struct dn_layer *self, struct dn_node *dir, const char *name,
 int cfs_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_NAMING(cfs);
 	int status = cfs_is_frozen(node) ? -EROFS : entry_check(dir, name, -EEXIST);
 
 	if (status)
 		return status;
-	return cfs_result(ceph_ll_link(cfs->mount, inode_of(node), inode_of(dir), name, cfs->self));
+	return cfs_result(cfs,
+			  ceph_ll_link(cfs->mount, inode_of(node), inode_of(dir), name, cfs->self));
 }
 
 int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_NAMING(cfs);
 	int status = entry_check(dir, name, -EROFS);
 
-	return cfs_result(status
-				  ?: TRUSTING(cfs, ceph_ll_unlink(cfs->mount, inode_of(dir), name,
-								  cfs->self)));
+	return cfs_result(cfs, status
+				       ?: TRUSTING(cfs, ceph_ll_unlink(cfs->mount, inode_of(dir),
+								       name, cfs->self)));
 }
 
 int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
@@ -172,6 +175,7 @@ int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 	int status = entry_check(dir, name, -EROFS);
 
 	return cfs_result(
+		cfs,
 		status ?: TRUSTING(cfs, ceph_ll_rmdir(cfs->mount, inode_of(dir), name, cfs->self)));
 }
 
@@ -219,6 +223,7 @@ int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from
 	       struct dn_node *to_dir, const char *to, unsigned flags)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_NAMING(cfs);
 	int status = entry_check(from_dir, from, -EROFS) ?: entry_check(to_dir, to, -EROFS);
 
 	if (status)
@@ -235,8 +240,8 @@ int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from
 		pthread_rwlock_wrlock(&cfs->dentries);
 		status = rename_over_link(cfs, inode_of(from_dir), from, inode_of(to_dir), to);
 		pthread_rwlock_unlock(&cfs->dentries);
-		return cfs_result(status);
+		return cfs_result(cfs, status);
 	}
-	return cfs_result(TRUSTING(cfs, ceph_ll_rename(cfs->mount, inode_of(from_dir), from,
-						       inode_of(to_dir), to, cfs->self)));
+	return cfs_result(cfs, TRUSTING(cfs, ceph_ll_rename(cfs->mount, inode_of(from_dir), from,
+							    inode_of(to_dir), to, cfs->self)));
 }

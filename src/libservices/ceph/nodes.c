@@ -99,7 +99,7 @@ int cfs_node_examine(struct cfs_layer *cfs, Inode *inode, struct dn_node **node,
 	if (!status)
 		return cfs_node_enter(cfs, inode, &info, node, attr);
 	ceph_ll_put(cfs->mount, inode);
-	return cfs_result(status);
+	return cfs_result(cfs, status);
 }
 
 void cfs_get(struct dn_layer *self, struct dn_node *node)
@@ -155,7 +155,7 @@ int cfs_token_find(struct dn_layer *self, const struct dn_token *token, struct d
 		status = cfs_node_examine(cfs, inode, node, attr);
 	/* A file that awaits purging may have no path left for the key to allow. */
 	if (status)
-		return status == -ENOENT || status == -EACCES ? -ESTALE : cfs_result(status);
+		return status == -ENOENT || status == -EACCES ? -ESTALE : cfs_result(cfs, status);
 
 	struct timespec born = cfs_node_of(*node)->id.born;
 
