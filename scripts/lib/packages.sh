@@ -10,7 +10,7 @@ packages_of() {
 	build)
 		echo gcc libc6-dev make cmake ninja-build pkgconf fuse3 libfuse3-dev liburing-dev \
 			libnuma-dev libjansson-dev libxxhash-dev libarchive-dev libcephfs-dev \
-			libzydis-dev uthash-dev libcmocka-dev
+			libzydis-dev uthash-dev libcmocka-dev nettle-dev zlib1g-dev
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
 	test)
@@ -20,6 +20,7 @@ packages_of() {
 	programs)
 		echo busybox-static curl git lighttpd postgresql-15 postgresql-common python3-venv \
 			rocksdb-tools rsync
+		echo mmdebstrap skopeo zstd
 		# These often come from elsewhere, and any recent version will do.
 		command -v go >/dev/null || echo golang-go
 		command -v javac >/dev/null || echo default-jdk-headless

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from harness import images
 from harness.backend import Backend
 from harness.host import is_alive, is_stopped, wait_until
 from harness.site import BASH, Program, Result, Site, Word
@@ -33,6 +34,11 @@ class Pool:
 
     def mounts(self) -> dict[Path, Any]:
         return {Path(mount["mount_point"]): mount for mount in self.site.report("mount", self.name)}
+
+    def import_image(self, name: str, source: Path | None = None) -> str:
+        """Without a source, the test image of that name. Returns the name."""
+        self.site.danaus("image", "import", self.name, source or images.layout(name), name)
+        return name
 
     def start(self, *words: Word, **options: Any) -> Program:
         """Under `danaus exec`, as are run() and sh()."""
