@@ -1,6 +1,7 @@
 /* A file's attributes, as the libservices, the file table and the ring all carry them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -42,4 +43,5 @@ struct dn_source {
 	uint64_t key;	      /* 0: it is not cached */
 	uint64_t base_key;    /* 0: key serves the whole file. The same for all its spans. */
 	uint64_t base_blocks; /* bit i: block i of one span is under base_key */
+	bool immutable;	      /* key serves the whole file, and its bytes never change */
 };

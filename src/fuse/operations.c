@@ -24,11 +24,24 @@
 /* No node of the table has this id, as theirs have a generation. */
 #define TICKET_DIR_ID 2
 
+/* In the id of a node's second inode. An index in the table is far smaller. */
+#define RENEWED ((uint64_t)1 << 31)
+
+/* struct fuse_open_out, as of Linux 6.9. */
+struct open_reply {
+	uint64_t handle;
+	uint32_t flags;
+	int32_t backing;
+};
+
+#define OPEN_PASSTHROUGH (1U << 7)
+
 /* The request that this thread is serving. */
 static _Thread_local struct serving {
 	struct dn_call call;
 	const struct dn_fuse_mount *mount;
 	fuse_req_t request;
+	int32_t backing; /* for the reply to an open */
 } serving;
 
 static bool caller_in_group(struct dn_call *call, uint32_t gid)
@@ -56,6 +69,8 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 					.uid = header->uid,
 					.gid = header->gid,
 					.thread = header->pid,
+					.by_first_inode = header->opcode != FUSE_CREATE &&
+							  !(header->nodeid & RENEWED),
 					.in_group = caller_in_group};
 	if (header->opcode == FUSE_WRITE)
 		serving.call.kill_setid =
@@ -63,9 +78,24 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 			FUSE_WRITE_KILL_SUIDGID;
 	if (header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
 	    header->opcode != FUSE_INIT && header->opcode != FUSE_INTERRUPT)
-		dn_kernel_count_request(mount->files);
+		dn_kernel_count_request(mount->files, header->opcode == FUSE_READ);
 	fuse_session_process_buf(session, message);
 	dn_call_finish(&serving.call);
+}
+
+void dn_fuse_reply_amend(struct iovec *parts, int count)
+{
+	if (!serving.backing)
+		return;
+
+	/* It ends the reply to a CREATE too. */
+	struct open_reply *opened = (struct open_reply *)((char *)parts[count - 1].iov_base +
+							  parts[count - 1].iov_len) -
+				    1;
+
+	opened->flags |= OPEN_PASSTHROUGH;
+	opened->backing = serving.backing;
+	serving.backing = 0;
 }
 
 static struct dn_call *call_of(fuse_req_t request)
@@ -81,7 +111,7 @@ struct dn_call *dn_fuse_call(fuse_req_t request)
 
 static dn_node_id node_of(fuse_ino_t id)
 {
-	return id == FUSE_ROOT_ID ? serving.mount->described.root : id;
+	return id == FUSE_ROOT_ID ? serving.mount->described.root : id & ~RENEWED;
 }
 
 static struct dn_file_ref file_of(fuse_ino_t id, const struct fuse_file_info *file)
@@ -113,9 +143,12 @@ static struct stat stat_of(const struct dn_attr *attr)
 static struct fuse_entry_param entry_of(const struct dn_node_info *info, double name_s,
 					double attr_s)
 {
-	return (struct fuse_entry_param){.ino = dn_fuse_node_id(serving.mount, info->id),
+	bool renewed = info->flags & DN_NODE_RENEWED;
+
+	return (struct fuse_entry_param){.ino = dn_fuse_node_id(serving.mount, info->id) |
+						(renewed ? RENEWED : 0),
 					 .attr = stat_of(&info->attr),
-					 .attr_timeout = attr_s,
+					 .attr_timeout = renewed ? 0 : attr_s,
 					 .entry_timeout = name_s};
 }
 
@@ -214,7 +247,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 		id == TICKET_DIR_ID ? 0 : dn_call_getattr(call_of(request), node_of(id), 0, &info);
 
 	(void)file;
-	reply_attr(request, status, &info.attr, keep_s());
+	reply_attr(request, status, &info.attr, info.flags & DN_NODE_RENEWED ? 0 : keep_s());
 }
 
 static uint32_t fields_of(int to_set)
@@ -319,6 +352,7 @@ static void on_rename(fuse_req_t request, fuse_ino_t from_dir, const char *from,
 
 static void describe(struct fuse_file_info *file, const struct dn_opened *opened)
 {
+	serving.backing = opened->backing;
 	file->fh = opened->handle;
 	file->keep_cache = opened->keep_pages;
 	file->direct_io =

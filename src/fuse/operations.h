@@ -20,6 +20,9 @@ extern const struct fuse_lowlevel_ops dn_fuse_operations;
 void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 		   const struct fuse_buf *message);
 
+/* Adds to the reply that this thread is sending what libfuse has no field for. */
+void dn_fuse_reply_amend(struct iovec *parts, int count);
+
 /* The call for the request that this thread is serving. */
 struct dn_call *dn_fuse_call(fuse_req_t request);
 

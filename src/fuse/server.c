@@ -22,6 +22,7 @@
 #include "common/thread.h"
 #include "fuse/locks.h"
 #include "fuse/operations.h"
+#include "fuse/registrar.h"
 #include "service/files/locks.h"
 
 enum {
@@ -34,8 +35,9 @@ enum {
 	NOTIFY_RESEND = 7, /* Linux 6.9; no libfuse has it */
 };
 
-/* Linux 6.6; bit 36 of INIT's flags. */
+/* Bits 36 and 37 of INIT's flags: Linux 6.6, and 6.9. */
 #define DIRECT_IO_ALLOW_MMAP (1U << 4)
+#define PASSTHROUGH (1U << 5)
 
 struct dn_fuse {
 	struct dn_fuse_mount mount;
@@ -83,6 +85,16 @@ static bool is_behind(struct dn_kernel *kernel)
 	struct pollfd now = {.fd = fuse->device, .events = POLLIN};
 
 	return (poll(&now, 1, 0) > 0 && now.revents == POLLIN) || fuse->reading;
+}
+
+static int32_t backing_add(struct dn_kernel *kernel, int fd)
+{
+	return dn_registrar_add(DN_CONTAINER(kernel, struct dn_fuse, kernel)->device, fd);
+}
+
+static void backing_remove(struct dn_kernel *kernel, int32_t id)
+{
+	dn_registrar_remove(DN_CONTAINER(kernel, struct dn_fuse, kernel)->device, id);
 }
 
 static ssize_t message_read(struct dn_fuse *fuse, struct fuse_buf *message)
@@ -186,14 +198,25 @@ static void *work(void *argument)
 	return NULL;
 }
 
-/* Adds to libfuse's answer to INIT what it does not know how to ask for: lookups in parallel, and
- * the right to map a file that is open uncached. Returns whether that was offered. */
-static bool answer_widen(const struct fuse_init_in *offer, struct fuse_init_out *answer)
+/* Adds to libfuse's answer to INIT what it does not know how to ask for: lookups in parallel, the
+ * right to map a file that is open uncached, and passthrough. */
+static void answer_widen(struct dn_fuse *fuse, struct fuse_init_out *answer)
 {
+	const struct fuse_init_in *offer = fuse->offer;
+	const uint32_t stack_depth = 1; /* of backing files; the field after flags2 */
+	bool passes = fuse->mount.described.stable && dn_registrar_running();
+
 	answer->flags |= offer->flags & (FUSE_PARALLEL_DIROPS | FUSE_INIT_EXT);
 	if (offer->flags & FUSE_INIT_EXT)
-		answer->flags2 = offer->flags2 & DIRECT_IO_ALLOW_MMAP;
-	return answer->flags2;
+		answer->flags2 =
+			offer->flags2 & (DIRECT_IO_ALLOW_MMAP | (passes ? PASSTHROUGH : 0));
+	fuse->mount.maps_uncached = answer->flags2 & DIRECT_IO_ALLOW_MMAP;
+	if (!(answer->flags2 & PASSTHROUGH))
+		return;
+	memcpy((char *)answer + offsetof(struct fuse_init_out, flags2) + sizeof(answer->flags2),
+	       &stack_depth, sizeof(stack_depth));
+	fuse->kernel.backing_add = backing_add;
+	fuse->kernel.backing_remove = backing_remove;
 }
 
 static ssize_t device_write(int device, struct iovec *parts, int count, void *mount)
@@ -201,7 +224,8 @@ static ssize_t device_write(int device, struct iovec *parts, int count, void *mo
 	struct dn_fuse *fuse = DN_CONTAINER(mount, struct dn_fuse, mount);
 
 	if (fuse->offer && count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out))
-		fuse->mount.maps_uncached = answer_widen(fuse->offer, parts[1].iov_base);
+		answer_widen(fuse, parts[1].iov_base);
+	dn_fuse_reply_amend(parts, count);
 	return writev(device, parts, count);
 }
 
@@ -309,7 +333,7 @@ int dn_fuse_start(struct dn_files *files, uint32_t slot, struct dn_keeper *keepe
 	if (!fuse)
 		return dn_fail(error, -ENOMEM, "no memory to serve FUSE");
 	*fuse = (struct dn_fuse){.mount = {.files = files, .slot = slot},
-				 .kernel = {drop_attrs, is_behind},
+				 .kernel = {.drop_attrs = drop_attrs, .is_behind = is_behind},
 				 .keeper = keeper};
 	pthread_mutex_init(&fuse->lock, NULL);
 	pthread_cond_init(&fuse->thread_left, NULL);

@@ -151,8 +151,9 @@ static int64_t cached_seek(struct dn_layer *self, struct dn_node *node, uint64_t
 static void cached_locate(struct dn_layer *self, struct dn_node *node, uint64_t offset,
 			  struct dn_source *source)
 {
-	(void)self, (void)offset;
-	*source = (struct dn_source){.key = node_of(node)->file.key};
+	(void)offset;
+	*source = (struct dn_source){.key = node_of(node)->file.key,
+				     .immutable = branch_of(self)->mode == DN_IMMUTABLE};
 }
 
 static ssize_t cached_getxattr(struct dn_layer *self, struct dn_node *node, const char *name,

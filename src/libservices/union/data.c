@@ -367,8 +367,10 @@ static struct dn_source locate_copy(struct union_fs *fs, struct union_node *node
 	/* A nested union may have used up both keys. */
 	if (!copy.key || !base.key || base.base_key || node->blocks.trust != UNION_SOUND)
 		return (struct dn_source){0};
-	return (struct dn_source){copy.key, base.key,
-				  union_blocks_in_origin(node, offset / DN_SPAN_BYTES)};
+	return (struct dn_source){.key = copy.key,
+				  .base_key = base.key,
+				  .base_blocks =
+					  union_blocks_in_origin(node, offset / DN_SPAN_BYTES)};
 }
 
 void union_locate(struct dn_layer *self, struct dn_node *file, uint64_t offset,

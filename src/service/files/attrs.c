@@ -9,6 +9,7 @@
 #include "service/files/access.h"
 #include "service/files/handles.h"
 #include "service/files/nodes.h"
+#include "service/files/passthrough.h"
 #include "service/files/publish.h"
 
 #define SET_OWNER (DN_SET_UID | DN_SET_GID)
@@ -203,9 +204,15 @@ int dn_call_setattr(struct dn_call *call, struct dn_file_ref file, const struct 
 	if (status || (status = validate(node, &wanted, fields)))
 		return status;
 
+	bool kernel_truncates = !call->identity && (fields & DN_SET_SIZE);
+
+	if (kernel_truncates)
+		dn_passthrough_await(node);
+
 	DN_EXCLUDE(node);
 
-	if ((status = dn_node_attr(node, &attr)))
+	if ((kernel_truncates && (status = dn_passthrough_may_change(call, node))) ||
+	    (status = dn_node_attr(node, &attr)))
 		return status;
 	wanted.mode = node->kept->type | (wanted.mode & ALLPERMS);
 	fields = (call->identity ? adjust_mode : adjust_kernels_mode)(call, &attr, &wanted, fields);

@@ -26,6 +26,7 @@ struct dn_call {
 	uint32_t mount;
 	uint32_t uid, gid, thread;
 	bool kill_setid; /* a write that bypassed its cache, by one who may not keep set-id bits */
+	bool by_first_inode; /* it names the file, and not by the id of a renewed one */
 	bool (*in_group)(struct dn_call *call, uint32_t gid);
 
 	struct dn_intent *intent; /* the table's own */
@@ -44,9 +45,10 @@ struct dn_opened {
 	dn_handle_id handle;
 	struct dn_node_info info;
 	/* For the kernel: */
-	bool keep_pages;      /* those it has of the file are still good */
-	bool uncached;	      /* it may not know the size, so its appends must bypass its cache */
+	bool keep_pages; /* those it has of the file are still good */
+	bool uncached;	 /* the open must bypass its cache, as when it appends at an unsure size */
 	bool better_uncached; /* so should its reads, if the file can still be mapped then */
+	int32_t backing;      /* the id of the file that it passes through to, or 0 */
 };
 
 /* Each info given to the kernel by a lookup, make, create or link counts as one lookup, until

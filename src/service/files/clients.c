@@ -178,7 +178,9 @@ void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats)
 {
 	*stats = (struct dn_files_stats){.nodes = files->node_count,
 					 .handles = files->handle_count,
-					 .calls_fuse = files->kept->calls_fuse};
+					 .calls_fuse = files->kept->calls_fuse,
+					 .fuse_reads = files->kept->fuse_reads};
+	dn_backings_measure(&files->backings, &stats->backings, &stats->backing_bytes);
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
 		struct dn_identity *identity = &files->identities[slot];
 		DN_GUARD(&identity->lock);
@@ -191,7 +193,9 @@ void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats)
 	}
 }
 
-void dn_kernel_count_request(struct dn_files *files)
+void dn_kernel_count_request(struct dn_files *files, bool is_read)
 {
 	files->kept->calls_fuse++;
+	if (is_read)
+		files->kept->fuse_reads++;
 }

@@ -52,6 +52,7 @@ static void locks_init(struct dn_files *files)
 	pthread_cond_init(&files->mount_changed, NULL);
 	pthread_mutex_init(&files->listing_lock, NULL);
 	pthread_mutex_init(&files->replay_lock, NULL);
+	pthread_mutex_init(&files->loaders.lock, NULL);
 	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++) {
 		struct dn_mount *mount = &files->mounts[slot];
 
@@ -94,6 +95,8 @@ int dn_files_open(struct dn_keeper *keeper, struct dn_files **opened, struct dn_
 		status = kept_open(files, keeper, error);
 	if (!status && (status = dn_arbiter_open(&files->arbiter, &files->kept->claims)))
 		dn_error_set(error, "no memory for the table of locks");
+	if (!status && (status = dn_backings_open(&files->backings, &files->kept->grants)))
+		dn_error_set(error, "no memory for the table of backing files");
 	if (status) {
 		dn_files_close(files);
 		return status;
@@ -133,6 +136,7 @@ void dn_files_close(struct dn_files *files)
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++)
 		dn_region_close(&files->identities[slot].view);
 	dn_arbiter_close(&files->arbiter);
+	dn_backings_close(&files->backings);
 	dn_table_clear(&files->by_ino, NULL, NULL);
 	dn_slots_destroy(&files->node_slots);
 	dn_slots_destroy(&files->handle_slots);

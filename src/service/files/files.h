@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/keeper.h"
 #include "libservices/layer.h"
+#include "libservices/lender.h"
 #include "ring/reasons.h"
 #include "ring/request.h"
 #include "ring/sizes.h"
@@ -29,6 +30,8 @@ struct dn_files_stats {
 	uint64_t nodes;
 	uint64_t handles;
 	uint64_t calls_fuse;
+	uint64_t fuse_reads; /* those of them that were READs */
+	uint64_t backings, backing_bytes;
 	struct dn_client_counts clients;
 };
 
@@ -38,6 +41,14 @@ int dn_files_open(struct dn_keeper *keeper, struct dn_files **files, struct dn_e
 
 /* Writes nothing back, and leaves the kept state as it is. */
 void dn_files_close(struct dn_files *files);
+
+/* Before FUSE starts: lets mounts share one copy of each immutable program and library of up to
+ * that size, in memory from the lender, which must outlive the table. */
+void dn_files_passthrough_enable(struct dn_files *files, struct dn_lender *lender,
+				 uint64_t file_bytes_max);
+
+/* A file has been fetched whole, which makes such a copy cheap. */
+void dn_files_note_cached(struct dn_files *files, const struct dn_source *source, uint64_t size);
 
 /* slot is below DN_MOUNTS_MAX, and the caller's choice. */
 int dn_files_mount_add(struct dn_files *files, uint32_t slot, const struct dn_mount_spec *spec);

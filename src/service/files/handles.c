@@ -12,6 +12,7 @@
 #include "service/files/intents.h"
 #include "service/files/locks.h"
 #include "service/files/nodes.h"
+#include "service/files/passthrough.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
 #include "service/files/sharing.h"
@@ -96,11 +97,14 @@ void dn_handles_restore(struct dn_files *files)
 		dn_slots_mark(&files->handle_slots, i);
 		files->handle_count++;
 		dn_sharing_count(node, handle->flags, 1);
+		if (handle->grant)
+			dn_grant_hold(&files->backings, node->grant = handle->grant);
 	}
 }
 
 /* The table's lock orders this against the end of the session, and of the mount. */
-static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t flags)
+static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t flags,
+			 uint32_t grant)
 {
 	struct dn_files *files = call->files;
 	DN_GUARD(&files->lock);
@@ -113,6 +117,7 @@ static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t f
 	handle->flags = flags;
 	handle->owner = owner_of(call);
 	handle->session = call->session;
+	handle->grant = grant;
 	handle->borrowers = 0;
 	if (call->identity &&
 	    (!dn_handle_owned(files, handle) || node->mount->state == DN_MOUNT_LEAVING)) {
@@ -137,6 +142,7 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 		return;
 
 	bool kernel = handle->owner == DN_OWNER_KERNEL;
+	uint32_t grant = handle->grant;
 
 	if (kernel)
 		dn_sharing_kernel_opened(node);
@@ -148,11 +154,27 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 	dn_slots_give(&files->handle_slots, (uint32_t)id);
 	pthread_mutex_unlock(&files->lock);
 
+	if (grant)
+		dn_grant_put(&files->backings, grant);
 	dn_locks_handle_closed(node, id, kernel);
 	dn_hidden_release(node);
 	if (!node->opens.all && node->lower)
 		DN_NODE_CALL(node, idle);
 	dn_node_put(node);
+}
+
+static int handle_make(struct dn_call *call, struct dn_vnode *node, uint32_t *flags)
+{
+	uint32_t grant = call->identity ? 0 : dn_passthrough_choose(call, node, flags);
+	int status = record_create(call, node, *flags, grant);
+
+	if (status && grant)
+		dn_grant_put(&call->files->backings, grant);
+	if (status)
+		return status;
+	dn_node_hold(node);
+	dn_sharing_count(node, *flags, 1);
+	return 0;
 }
 
 static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t open_flags,
@@ -167,15 +189,18 @@ static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t ope
 		flags = call->identity ? open_flags & O_ACCMODE
 				       : dn_sharing_kernel_opens(call, node, open_flags, opened);
 
-		int status = record_create(call, node, flags);
+		int status = handle_make(call, node, &flags);
 
 		if (status)
 			return status;
-		dn_node_hold(node);
-		dn_sharing_count(node, flags, 1);
 	}
 	opened->handle = call->intent->handle;
-	opened->uncached = flags & O_APPEND;
+	opened->uncached = flags & (O_APPEND | DN_HANDLE_UNCACHED);
+	opened->backing = 0;
+	if (flags & DN_HANDLE_PASSES) {
+		opened->backing = dn_grant_id(&call->files->backings, node->grant);
+		opened->keep_pages = opened->better_uncached = false;
+	}
 	return 0;
 }
 
@@ -257,10 +282,11 @@ static int open_check(struct dn_call *call, struct dn_vnode *node, uint32_t flag
 	    (status = dn_access_check(call, node, &attr, wanted)) ||
 	    ((flags & O_NOATIME) && (status = dn_access_check_owner(call, &attr))))
 		return status;
-	/* The kernel knows whether an execution still forbids writing, and reports to watchers. */
+	/* The kernel knows whether an execution still forbids writing, and reports to watchers; and
+	 * only it can be sent to another inode. */
 	if (dn_sharing_watched(node, DN_WATCH_READS) ||
-	    ((wanted & DN_MAY_WRITE) &&
-	     (node->opens.executing || dn_sharing_watched(node, DN_WATCH_CHANGES))))
+	    ((wanted & DN_MAY_WRITE) && (node->opens.executing || node->opens.passing ||
+					 dn_sharing_watched(node, DN_WATCH_CHANGES))))
 		return DN_HAND_OVER;
 	/* It lost its last name since the client's walk. */
 	return node->kept->fate == DN_NODE_LINKED ? 0 : -ESTALE;
@@ -268,11 +294,13 @@ static int open_check(struct dn_call *call, struct dn_vnode *node, uint32_t flag
 
 static int open_prepare(struct dn_call *call, struct dn_vnode *node, uint32_t flags)
 {
-	if (!call->identity)
-		return dn_sharing_kernel_may_open(node, flags);
+	int status;
 
-	int status = open_check(call, node, flags);
-
+	if (!call->identity) {
+		status = dn_sharing_kernel_may_open(node, flags);
+		return status ? status : dn_passthrough_may_open(call, node, flags);
+	}
+	status = open_check(call, node, flags);
 	return !status && (flags & O_TRUNC) ? dn_attrs_truncate(call, node) : status;
 }
 
@@ -292,6 +320,8 @@ int dn_call_open(struct dn_call *call, dn_node_id id, uint32_t flags, struct dn_
 	dn_autoput struct dn_vnode *node = NULL;
 	int status = dn_node_get(call, id, &node);
 
+	if (!status && !call->identity && (flags & O_ACCMODE) != O_RDONLY)
+		dn_passthrough_await(node);
 	if (status || (status = open_node(call, node, flags, opened)) != -ETXTBSY ||
 	    !call->files->settle)
 		return status;

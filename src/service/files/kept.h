@@ -13,9 +13,10 @@
 #include "service/files/clients.h"
 
 enum {
-	DN_KEPT_VERSION = 1,
+	DN_KEPT_VERSION = 2,
 	DN_NODES_MAX = 1 << 22,
 	DN_HANDLES_MAX = 1 << 20,
+	DN_GRANTS_MAX = 1 << 17,
 	DN_INTENTS_MAX = 4096,
 	DN_TICKETS_MAX = 1024,
 	DN_TICKET_BYTES = 33,
@@ -40,6 +41,7 @@ struct dn_kept_node {
 	_Atomic uint64_t lookups; /* the kernel's count */
 	_Atomic bool kernel_has_pages;
 	_Atomic bool ring_wrote;  /* since the kernel's first lookup */
+	_Atomic bool renewed;	  /* the kernel has been given a second inode for it */
 	_Atomic uint32_t watched; /* DN_WATCH_ bits */
 	/* Sets of identities. None gains by them more than it would by keeping a descriptor. */
 	_Atomic uint64_t reached; /* have been given the id */
@@ -56,6 +58,8 @@ enum {
 	DN_HANDLE_EXECUTES = 1 << 25,
 	DN_HANDLE_QUIET = 1 << 26,
 	DN_HANDLE_ANNOUNCED = 1 << 27,
+	DN_HANDLE_PASSES = 1 << 28, /* through, to the backing file of its grant */
+	DN_HANDLE_UNCACHED = 1 << 29,
 };
 
 struct dn_kept_handle {
@@ -64,8 +68,20 @@ struct dn_kept_handle {
 	_Atomic uint32_t flags;
 	_Atomic uint32_t owner;
 	_Atomic uint32_t session;
+	_Atomic uint32_t grant;		  /* an index, or 0 */
 	_Atomic uint64_t borrowers;	  /* the identities that may use a handle of the kernel's */
 	_Atomic dn_handle_id description; /* the open file: the id of its first handle */
+};
+
+/* See backings.h. */
+struct dn_kept_grant {
+	_Atomic int32_t id; /* the kernel's; 0 if free */
+	uint32_t mount;
+};
+
+struct dn_kept_grants {
+	_Atomic uint32_t limit; /* no index from here on was ever used */
+	struct dn_kept_grant all[DN_GRANTS_MAX];
 };
 
 enum dn_intent_state {
@@ -126,13 +142,14 @@ struct dn_kept {
 	_Atomic uint32_t generation;
 	_Atomic uint32_t node_limit, handle_limit,
 		intent_limit; /* no index from here on was ever used */
-	_Atomic uint64_t calls_fuse;
+	_Atomic uint64_t calls_fuse, fuse_reads;
 
 	struct dn_kept_identity identities[DN_IDENTITIES_MAX];
 	struct dn_intent intents[DN_INTENTS_MAX];
 	uint32_t next_ticket;
 	struct dn_kept_ticket tickets[DN_TICKETS_MAX];
 	struct dn_kept_claims claims;
+	struct dn_kept_grants grants;
 	struct dn_kept_handle handles[DN_HANDLES_MAX];
 	alignas(4096) struct dn_kept_node nodes[DN_NODES_MAX];
 };

@@ -13,7 +13,17 @@ struct dn_kernel {
 	int (*drop_attrs)(struct dn_kernel *self, dn_node_id node);
 	/* Whether it has sent a request that dn_kernel_lock_release() may yet be called for. */
 	bool (*is_behind)(struct dn_kernel *self);
+	/* Registers a memfd with DN_BACKING_SEALS for opens to pass through to. Returns its id, or
+	 * -errno; -EPERM is for good. NULL if the connection has no passthrough. */
+	int32_t (*backing_add)(struct dn_kernel *self, int fd);
+	void (*backing_remove)(struct dn_kernel *self, int32_t id);
 };
+
+#define DN_BACKING_SEALS (F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL)
+
+/* In the flags of a node's info: the kernel must be given a second inode for it, and keep the
+ * attributes of neither. See passthrough.h. */
+#define DN_NODE_RENEWED (1U << 31)
 
 struct dn_kernel_mount {
 	dn_node_id root;
@@ -27,7 +37,7 @@ void dn_kernel_describe(struct dn_files *files, uint32_t slot, struct dn_kernel_
 void dn_kernel_connect(struct dn_files *files, uint32_t slot, struct dn_kernel *kernel);
 
 void dn_kernel_forget(struct dn_call *call, dn_node_id node, uint64_t lookups);
-void dn_kernel_count_request(struct dn_files *files);
+void dn_kernel_count_request(struct dn_files *files, bool is_read);
 
 /* The caller has reached the mount's root; see DN_MOUNT_UNPROVEN. */
 void dn_kernel_admit(struct dn_call *call);

@@ -71,6 +71,7 @@ int dn_publish(struct dn_call *call, struct dn_vnode *node, uint64_t offset,
 				  (dn_sharing_kernel_reads(node) ? DN_NODE_KERNEL_DATA : 0);
 		set_add(&node->kept->reached, call->identity);
 	} else {
+		file.info.flags = node->kept->renewed ? DN_NODE_RENEWED : 0;
 		node->kernel_has_attrs = true;
 	}
 	if (publishes(call, node))
@@ -145,7 +146,8 @@ static int kernel_drop_attrs(struct dn_vnode *node)
 {
 	struct dn_mount *mount = node->mount;
 
-	if (!node->kernel_has_attrs || !mount->layer->stable || !kernel_knows(node))
+	if (!node->kernel_has_attrs || !mount->layer->stable || node->kept->renewed ||
+	    !kernel_knows(node))
 		return 0;
 
 	DN_GUARD(&mount->kernel_lock);
@@ -213,6 +215,7 @@ void dn_kernel_connect(struct dn_files *files, uint32_t slot, struct dn_kernel *
 	struct dn_mount *mount = &files->mounts[slot];
 	DN_GUARD(&mount->kernel_lock);
 
+	dn_backings_connect(&files->backings, slot, kernel);
 	mount->kernel = kernel;
 	mount->kernel_awaited = false;
 	pthread_cond_broadcast(&mount->kernel_known);

@@ -27,7 +27,8 @@ bool dn_sharing_kernel_reads(const struct dn_vnode *node)
 
 bool dn_sharing_kernel_writes(const struct dn_vnode *node)
 {
-	return node->opens.loud || (node->opens.kernel && node->kept->kernel_has_pages);
+	return node->opens.loud || node->opens.passing ||
+	       (node->opens.kernel && node->kept->kernel_has_pages);
 }
 
 bool dn_sharing_kernel_knows_size(const struct dn_vnode *node)
@@ -69,6 +70,10 @@ void dn_sharing_count(struct dn_vnode *node, uint32_t flags, int step)
 	}
 	node->opens.kernel += step;
 	node->opens.executing += flags & DN_HANDLE_EXECUTES ? step : 0;
+	if (flags & DN_HANDLE_PASSES) {
+		node->opens.passing += step;
+		node->opens.blind += flags & DN_HANDLE_UNCACHED ? 0 : step;
+	}
 	if (flags & DN_HANDLE_QUIET)
 		return;
 	node->opens.loud += step;

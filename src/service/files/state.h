@@ -6,7 +6,7 @@
  *	2. nodes: a directory before what it holds, and directories before other files. Only a
  *	   rename holds two nodes of which neither holds the other;
  *	3. a mount's hidden_lock or kernel_lock;
- *	4. the table's lock, listing_lock or replay_lock, or the arbiter's;
+ *	4. the table's lock, listing_lock or replay_lock, or the arbiter's, backings' or loaders';
  *	5. an identity's lock.
  *
  * Those of 4 and 5 are never held across a call to a layer.
@@ -19,8 +19,10 @@
 #include "common/table.h"
 #include "ring/view.h"
 #include "service/files/arbiter.h"
+#include "service/files/backings.h"
 #include "service/files/kept.h"
 #include "service/files/kernel.h"
+#include "service/files/loaders.h"
 #include "service/files/slots.h"
 
 #define DN_ACCESS_ACL "system.posix_acl_access"
@@ -65,6 +67,7 @@ struct dn_opens {
 	uint32_t kernel;
 	uint32_t executing, loud; /* of the kernel's */
 	uint32_t mappable;	  /* of the loud: read-write */
+	uint32_t passing, blind;  /* of the kernel's; see passthrough.h */
 };
 
 /* A thread is about to make a quiet open. */
@@ -89,8 +92,10 @@ struct dn_vnode {
 	/* Shared to read the file or directory, or to tell anybody about it; exclusive to change
 	 * it. */
 	pthread_rwlock_t lock;
-	struct dn_opens opens; /* guarded by lock, as are the next four */
+	struct dn_opens opens; /* guarded by lock, as are the next six */
 	struct dn_open_notice notice;
+	uint32_t grant;	      /* of the opens that are passing */
+	uint32_t turned_away; /* the last thread to be sent to the second inode */
 	uint64_t spans_epoch;
 	bool unprivileged;	/* known to have no set-id bit and no capabilities */
 	bool kernel_pages_good; /* it has none that are stale */
@@ -139,6 +144,10 @@ struct dn_files {
 	uint64_t replay_deadline_ns;
 
 	struct dn_arbiter arbiter;
+
+	uint64_t passthrough_bytes; /* the largest file to get a backing file */
+	struct dn_backings backings;
+	struct dn_loaders loaders;
 
 	void (*settle)(void *context);
 	void *settle_context;

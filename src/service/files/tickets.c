@@ -81,6 +81,9 @@ int dn_kernel_ticket_open(struct dn_call *call, const char *name, uint32_t flags
 
 	DN_EXCLUDE(node);
 
+	/* Only if the handle that the ticket was for has been closed since. */
+	if ((flags & O_ACCMODE) != O_RDONLY && node->opens.passing && !node->kept->renewed)
+		return -ETXTBSY;
 	return dn_handle_open_entry(call, node, flags, opened);
 }
 

@@ -1,0 +1,135 @@
+/* A request is an id and the device, to remove that id; or 0, the device and a file, to add the
+ * file. Only the second is answered. */
+#include "fuse/registrar.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/fuse.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include "common/cleanup.h"
+#include "common/message.h"
+#include "common/util.h"
+#include "service/files/kernel.h"
+
+/* Linux 6.9. */
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+
+#define BACKING_OPEN _IOW(FUSE_DEV_IOC_MAGIC, 1, struct backing_map)
+#define BACKING_CLOSE _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t)
+
+#define FUSE_DEVICE makedev(10, 229)
+
+static int registrar = -1;
+static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER; /* from a request to its answer */
+
+static bool capabilities_call(long number, struct __user_cap_data_struct *sets)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+
+	return !syscall(number, &header, sets);
+}
+
+static bool is_capable(void)
+{
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	return capabilities_call(SYS_capget, sets) &&
+	       (sets[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
+}
+
+static bool confine(int socket)
+{
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
+		{.effective = CAP_TO_MASK(CAP_SYS_ADMIN), .permitted = CAP_TO_MASK(CAP_SYS_ADMIN)}};
+
+	prctl(PR_SET_NAME, "dn-registrar");
+	return dup2(socket, STDIN_FILENO) >= 0 && !close_range(STDIN_FILENO + 1, ~0U, 0) &&
+	       !prctl(PR_SET_DUMPABLE, 0) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+	       capabilities_call(SYS_capset, sets);
+}
+
+static int32_t carry_out(int32_t id, int device, int fd)
+{
+	struct stat found;
+	int result;
+
+	if (fstat(device, &found) < 0 || !S_ISCHR(found.st_mode) || found.st_rdev != FUSE_DEVICE)
+		return -EBADF;
+	if (id)
+		return ioctl(device, BACKING_CLOSE, &id);
+	result = fcntl(fd, F_GET_SEALS);
+	if (result < 0 || (result & DN_BACKING_SEALS) != DN_BACKING_SEALS)
+		return -EBADF;
+	result = ioctl(device, BACKING_OPEN, &(struct backing_map){.fd = fd});
+	return result < 0 ? -errno : result;
+}
+
+static bool request_serve(int socket)
+{
+	int fds[] = {-1, -1};
+	size_t count = DN_COUNT(fds);
+	int32_t id;
+
+	if (dn_message_receive(socket, &id, sizeof(id), fds, &count) != sizeof(id))
+		return false;
+
+	int32_t result = carry_out(id, fds[0], fds[1]);
+
+	dn_close_at(&fds[0]);
+	dn_close_at(&fds[1]);
+	return id || !dn_message_send(socket, &result, sizeof(result), NULL, 0);
+}
+
+void dn_registrar_start(void)
+{
+	int sockets[2];
+
+	if (!is_capable() || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
+		return;
+
+	dn_autoclose int ours = sockets[0], theirs = sockets[1];
+	pid_t pid = fork();
+
+	if (pid > 0)
+		registrar = dn_take_fd(&ours);
+	if (pid)
+		return;
+	if (!confine(theirs))
+		_exit(EXIT_FAILURE);
+	while (request_serve(STDIN_FILENO))
+		continue;
+	_exit(EXIT_SUCCESS);
+}
+
+bool dn_registrar_running(void)
+{
+	return registrar >= 0;
+}
+
+int32_t dn_registrar_add(int device, int fd)
+{
+	DN_GUARD(&asking);
+	int32_t id = 0;
+	int status = dn_message_send(registrar, &id, sizeof(id), (int[]){device, fd}, 2);
+
+	if (status)
+		return status == -EPIPE ? -EPERM : status;
+	return dn_message_receive(registrar, &id, sizeof(id), NULL, NULL) == sizeof(id) ? id
+											: -EPERM;
+}
+
+void dn_registrar_remove(int device, int32_t id)
+{
+	dn_message_send(registrar, &id, sizeof(id), &device, 1);
+}
