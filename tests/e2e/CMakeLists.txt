@@ -1,2 +1,3 @@
 add_subdirectory(front)
 add_subdirectory(linked)
+add_subdirectory(load)

@@ -2,6 +2,7 @@
 
 from harness.backend import Backend, Cluster, Disk
 from harness.host import BUILD, SOURCE, mounts_under, wait_until
+from harness.load import Load
 from harness.pool import Pool, Union
 from harness.site import AS_NOBODY, PYTHON, Program, Site
 
@@ -13,6 +14,7 @@ __all__ = [
     "Backend",
     "Cluster",
     "Disk",
+    "Load",
     "Pool",
     "Program",
     "Site",
