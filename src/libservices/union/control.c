@@ -1,6 +1,6 @@
 /* The control directory: formatting an upper layer, and making sure of one before it is used.
  *
- * The format file appears last, by a rename, so a layer is either formatted or still empty. A layer
+ * The format file appears last, and whole, so a layer is either formatted or still empty. A layer
  * that we do not understand, or that belongs over other lowers, is refused before any write.
  */
 #include <endian.h>
@@ -12,6 +12,7 @@
 
 #define MAGIC "danaus-union "
 #define LOWER_KEY "lower "
+#define DEFAULT_ACL "system.posix_acl_default"
 #define DIGEST_DIGITS 16
 /* A lower's fingerprint has the times of about this many entries of its root. */
 #define SAMPLES 16
@@ -111,14 +112,32 @@ uint64_t union_work_name(struct union_fs *fs, const char *suffix, struct union_n
 }
 
 /* The attribute and the second link are there to be missed, after a careless copy of the layer. */
-int union_control_write(struct union_fs *fs, const struct dn_union_config *config)
+static int draft_write(struct union_fs *fs, const struct dn_union_config *config,
+		       struct union_ref *file, struct dn_node *dir, const char *name)
 {
 	union_autofree char *text = NULL;
-	UNION_REF(file, fs->upper);
 	int status = compose(config, &text);
 
-	if (status || (status = union_io_save(&file, fs->work, UNION_FORMAT_NAME, text)) ||
-	    (status = UPPER(fs, setxattr, file.node, UNION_RECORD_XATTR, "1", 1, 0)))
+	if (status || (status = union_io_save(file, dir, name, text)))
+		return status;
+	return UPPER(fs, setxattr, file->node, UNION_RECORD_XATTR, "1", 1, 0);
+}
+
+/* Every new container waits for this. With no file to replace, it needs no rename. */
+static int format_file_make(struct union_fs *fs, const struct dn_union_config *config)
+{
+	UNION_REF(file, fs->upper);
+	int status = draft_write(fs, config, &file, fs->control, UNION_FORMAT_TWIN_NAME);
+
+	return status ? status : UPPER(fs, link, file.node, fs->control, UNION_FORMAT_NAME);
+}
+
+int union_control_write(struct union_fs *fs, const struct dn_union_config *config)
+{
+	UNION_REF(file, fs->upper);
+	int status = draft_write(fs, config, &file, fs->work, UNION_FORMAT_NAME);
+
+	if (status)
 		return status;
 	status = union_io_remove(fs->upper, fs->control, UNION_FORMAT_TWIN_NAME);
 	if ((status && status != -ENOENT) ||
@@ -233,8 +252,9 @@ static int make_dir(struct union_fs *fs, struct union_ref *dir, struct dn_node *
 
 	if (status == -EEXIST)
 		status = union_ref_lookup(dir, parent, name);
-	if (!status)
-		status = UPPER(fs, removexattr, dir->node, "system.posix_acl_default");
+	/* The cache can answer the question, where a removal is a request to the backend. */
+	if (!status && UPPER(fs, getxattr, dir->node, DEFAULT_ACL, NULL, 0) != -ENODATA)
+		status = UPPER(fs, removexattr, dir->node, DEFAULT_ACL);
 	return status == -ENODATA || status == -EOPNOTSUPP ? 0 : status;
 }
 
@@ -335,7 +355,7 @@ static int format(struct union_fs *fs, const struct dn_union_config *config, str
 		return status;
 	if (fs->base.root)
 		status = union_copy_up_root(fs);
-	return failed(error, status ? status : union_control_write(fs, config), "format");
+	return failed(error, status ? status : format_file_make(fs, config), "format");
 }
 
 int union_control_open(struct union_fs *fs, const struct dn_union_config *config,
