@@ -19,14 +19,16 @@
 
 #include "common/cleanup.h"
 #include "common/log.h"
+#include "common/pulse.h"
 #include "common/thread.h"
+#include "fuse/buffers.h"
 #include "fuse/locks.h"
 #include "fuse/operations.h"
 #include "fuse/registrar.h"
 #include "service/files/locks.h"
 
 enum {
-	MESSAGE_BYTES = DN_PAYLOAD_BYTES + 4096,
+	SMALL_MESSAGE_BYTES = 36 << 10,
 	INIT_BYTES = 512,
 	THREADS_MAX = 256,
 	SPARE_THREADS = 2,
@@ -101,9 +103,11 @@ static ssize_t message_read(struct dn_fuse *fuse, struct fuse_buf *message)
 {
 	fuse->reading++;
 
-	ssize_t size = read(fuse->device, message->mem, MESSAGE_BYTES);
+	ssize_t size = read(fuse->device, message->mem, DN_FUSE_MESSAGE_BYTES);
 
-	if (size >= (ssize_t)sizeof(struct fuse_in_header))
+	if (size < 0)
+		size = -errno;
+	else if (size >= (ssize_t)sizeof(struct fuse_in_header))
 		dn_fuse_locks_preview(&fuse->mount, message);
 	fuse->reading--;
 	return size;
@@ -145,50 +149,59 @@ static int device_watch(struct dn_fuse *fuse, int device, int operation)
 	return epoll_ctl(fuse->events, operation, device, &readable) < 0 ? -errno : 0;
 }
 
-/* Returns false when the thread should end. Of those asleep in epoll the last is woken first, so
- * the spare ones time out. */
-static bool receive(struct dn_fuse *fuse, struct fuse_buf *message)
+/* Serves a request, if one is waiting. Returns its size, or -errno. */
+static ssize_t request_serve(struct dn_fuse *fuse)
 {
-	while (!fuse->stopping) {
-		ssize_t size = message_read(fuse, message);
-		struct epoll_event event;
+	uint64_t small[SMALL_MESSAGE_BYTES / sizeof(uint64_t)];
+	void *buffer = dn_fuse_buffer_take();
+	struct fuse_buf message = {.mem = buffer};
+	ssize_t size = message_read(fuse, &message);
+	bool large = size > (ssize_t)sizeof(small);
 
-		if (size >= (ssize_t)sizeof(struct fuse_in_header)) {
-			message->size = size;
-			device_watch(fuse, fuse->device, EPOLL_CTL_MOD);
-			return true;
-		}
-		if (size < 0 && errno == EAGAIN) {
-			int timeout_ms = fuse->idle > SPARE_THREADS ? SPARE_LIFE_MS : -1;
+	if (size > 0 && !large)
+		message.mem = memcpy(small, buffer, size);
+	if (!large)
+		dn_fuse_buffer_give(buffer);
+	if (size < (ssize_t)sizeof(struct fuse_in_header))
+		return size;
+	message.size = size;
+	device_watch(fuse, fuse->device, EPOLL_CTL_MOD);
+	if (!--fuse->idle)
+		thread_add(fuse);
+	dn_fuse_serve(&fuse->mount, fuse->session, &message);
+	fuse->idle++;
+	if (large)
+		dn_fuse_buffer_give(buffer);
+	return size;
+}
 
-			if (!epoll_wait(fuse->events, &event, 1, timeout_ms) && retire(fuse))
-				return false;
-		} else if (size < 0 && (errno == ENODEV || errno == ECONNABORTED)) {
-			dn_kernel_connect(fuse->mount.files, fuse->mount.slot, NULL);
-			fuse->stopping = true;
-			eventfd_write(fuse->stop, 1);
-		}
-	}
-	return false;
+/* Returns false if the thread retires. Of those asleep in epoll the last is woken first, so the
+ * spare ones time out. */
+static bool request_await(struct dn_fuse *fuse)
+{
+	int timeout_ms = fuse->idle > SPARE_THREADS ? SPARE_LIFE_MS : -1;
+	struct epoll_event event;
+
+	return epoll_wait(fuse->events, &event, 1, timeout_ms) || !retire(fuse);
 }
 
 static void *work(void *argument)
 {
 	struct dn_fuse *fuse = argument;
-	/* Mapped, so that an idle thread's buffer is only as large as its largest request. */
-	struct fuse_buf message = {.mem = mmap(NULL, MESSAGE_BYTES, PROT_READ | PROT_WRITE,
-					       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
 
-	if (message.mem == MAP_FAILED) {
-		fuse->idle--;
-	} else {
-		while (receive(fuse, &message)) {
-			if (!--fuse->idle)
-				thread_add(fuse);
-			dn_fuse_serve(&fuse->mount, fuse->session, &message);
-			fuse->idle++;
+	while (!fuse->stopping) {
+		dn_pulse_call_begin(DN_PULSE_KERNEL);
+
+		ssize_t result = request_serve(fuse);
+
+		dn_pulse_call_end();
+		if (result == -EAGAIN && !request_await(fuse))
+			break;
+		if (result == -ENODEV || result == -ECONNABORTED) {
+			dn_kernel_connect(fuse->mount.files, fuse->mount.slot, NULL);
+			fuse->stopping = true;
+			eventfd_write(fuse->stop, 1);
 		}
-		munmap(message.mem, MESSAGE_BYTES);
 	}
 
 	DN_GUARD(&fuse->lock);
@@ -267,7 +280,8 @@ static ssize_t init_receive(struct dn_fuse *fuse, char *init)
 	ssize_t size;
 
 	if (kept < 0 || poll(&wait, 1, INIT_TIMEOUT_MS) < 0 ||
-	    (size = read(fuse->device, init, MESSAGE_BYTES)) < 0 || write(kept, init, size) < 0)
+	    (size = read(fuse->device, init, DN_FUSE_MESSAGE_BYTES)) < 0 ||
+	    write(kept, init, size) < 0)
 		return -errno;
 
 	int status = dn_keeper_put(fuse->keeper, kept_name(fuse->mount.slot, "init").text, kept);
@@ -279,7 +293,7 @@ static int handshake(struct dn_fuse *fuse, bool resume)
 {
 	int kept =
 		resume ? dn_keeper_get(fuse->keeper, kept_name(fuse->mount.slot, "init").text) : -1;
-	char *init = calloc(1, MESSAGE_BYTES);
+	char *init = calloc(1, DN_FUSE_MESSAGE_BYTES);
 
 	if (!init)
 		return -ENOMEM;
