@@ -15,6 +15,8 @@
 enum {
 	TOOL_LOWER,
 	TOOL_UPPER,
+	TOOL_SERVICE,
+	TOOL_LOWER_SERVICE,
 	CHECK_REPAIR,
 	CHECK_ACCEPT_LOWERS,
 	CHECK_SALVAGE,
@@ -23,7 +25,8 @@ enum {
 
 #define TOOL_OPTIONS                                                                               \
 	[TOOL_LOWER] = {"lower", "P[:P...]", "the union's lower layers, top first"},               \
-	[TOOL_UPPER] = {"upper", "P", "its upper layer, which must not be mounted"}
+	[TOOL_UPPER] = {"upper", "P", "its upper layer, which must not be mounted"},               \
+	DN_TREE_SERVICE_OPTIONS(TOOL_SERVICE)
 
 /* Returns the request's arguments, or complains. */
 static json_t *request_make(const struct dn_arguments *arguments)
@@ -37,9 +40,10 @@ static json_t *request_make(const struct dn_arguments *arguments)
 		dn_command_misused(arguments, "give --lower and --upper, as for `danaus mount`");
 		return NULL;
 	}
-	return dn_tree_take_union(arguments, lowers, upper, &tree, strings)
-		       ? NULL
-		       : dn_tree_to_json(&tree);
+	if (dn_tree_take_union(arguments, lowers, upper, &tree, strings) ||
+	    dn_tree_take_services(arguments, TOOL_SERVICE, &tree))
+		return NULL;
+	return dn_tree_to_json(&tree);
 }
 
 static int request_send(const struct dn_arguments *arguments, json_t *request, int fd,

@@ -8,6 +8,7 @@
 #include "cli/report.h"
 #include "cli/tree.h"
 #include "engine/engine.h"
+#include "engine/units.h"
 #include "engine/wait.h"
 #include "libservices/path.h"
 
@@ -16,6 +17,8 @@ enum {
 	MOUNT_CONSISTENCY,
 	MOUNT_LOWER,
 	MOUNT_UPPER,
+	MOUNT_SERVICE,
+	MOUNT_LOWER_SERVICE,
 	MOUNT_READ_ONLY,
 	MOUNT_NO_FUSE,
 	MOUNT_JSON,
@@ -63,6 +66,19 @@ int dn_tree_take_union(const struct dn_arguments *arguments, const char *lowers,
 		if (!*next)
 			return 0;
 	}
+}
+
+int dn_tree_take_services(const struct dn_arguments *arguments, int option, struct dn_tree *tree)
+{
+	for (int each = option; each <= option + 1; each++)
+		if (arguments->options[each] && !dn_name_valid(arguments->options[each]))
+			return dn_command_misused(arguments, DN_BAD_NAME("service"),
+						  arguments->options[each], DN_NAME_MAX);
+	tree->service = arguments->options[option];
+	tree->lower_service = arguments->options[option + 1];
+	if (tree->lower_service && !tree->lower_count)
+		return dn_command_misused(arguments, "--lower-service needs --lower");
+	return 0;
 }
 
 static int union_take(const struct dn_arguments *arguments, struct dn_mount_record *record,
@@ -134,6 +150,8 @@ static int mount_make(const struct dn_arguments *arguments)
 	if (options[MOUNT_LOWER] ? union_take(arguments, &record, strings)
 				 : plain_take(arguments, &record, strings))
 		return DN_EXIT_USAGE;
+	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record.tree))
+		return DN_EXIT_USAGE;
 	record.tree.read_only = options[MOUNT_READ_ONLY] || record.tree.consistency == DN_IMMUTABLE;
 
 	int status = change_prepare(arguments, &pool, &point, &error);
@@ -190,6 +208,7 @@ const struct dn_command dn_command_mount = {
 					 "a union's unchanging layers, top first"},
 			[MOUNT_UPPER] = {"upper", "P",
 					 "where a union's changes go; else it is read-only"},
+			DN_TREE_SERVICE_OPTIONS(MOUNT_SERVICE),
 			[MOUNT_READ_ONLY] = {"read-only", NULL, "refuse every change"},
 			[MOUNT_NO_FUSE] = {"no-fuse", NULL,
 					   "no kernel mount: only linked programs see it"},

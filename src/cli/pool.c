@@ -5,40 +5,33 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/command.h"
 #include "cli/report.h"
+#include "cli/settings.h"
 #include "common/util.h"
 #include "engine/engine.h"
 #include "engine/units.h"
 #include "engine/wait.h"
-#include "libservices/path.h"
 
 #define CACHE_DEFAULT_BYTES (256 * DN_MIB)
+#define HANG_TIMEOUT_MAX_MS (3600 * 1000)
 
 enum {
-	CREATE_CPUS,
-	CREATE_MEMORY,
-	CREATE_CACHE,
+	CREATE_CPUS = DN_SETTINGS,
+	CREATE_SHARE_CPUS,
 	CREATE_IPC,
 	CREATE_CGROUP_PARENT,
-	CREATE_BACKEND,
-	CREATE_CEPH_CONF,
-	CREATE_CEPH_ID,
-	CREATE_CEPH_KEYRING,
-	CREATE_CEPH_FS,
+	CREATE_IMAGES,
+	CREATE_PASSTHROUGH,
+	CREATE_HANG_TIMEOUT,
 };
 
 /* A config, with the strings that are not on the command line. */
 struct draft {
 	struct dn_pool_config config;
 	char *cpus;
-	struct dn_pathname backend, conf, keyring;
+	struct dn_backend_strings backend;
+	struct dn_pathname images;
 };
-
-static const char *option_name(const struct dn_arguments *arguments, int option)
-{
-	return arguments->command->options[option].name;
-}
 
 static int cpus_take(const struct dn_arguments *arguments, struct draft *draft)
 {
@@ -58,44 +51,24 @@ static int cpus_take(const struct dn_arguments *arguments, struct draft *draft)
 	return 0;
 }
 
-static int size_take(const struct dn_arguments *arguments, int option, uint64_t least_bytes,
-		     uint64_t *bytes)
-{
-	const char *text = arguments->options[option], *name = option_name(arguments, option);
-	uint64_t most_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
-	int status = text ? dn_size_parse(text, bytes) : 0;
-
-	if (status == -EINVAL)
-		return dn_command_misused(
-			arguments,
-			"bad size '%s' for --%s; write a number with K, M, G or T, "
-			"such as 512M",
-			text, name);
-	if (status == -ERANGE || (text && *bytes > most_bytes))
-		return dn_command_misused(
-			arguments, "--%s %s is more than this machine's memory; give at most %s",
-			name, text, dn_size_format(most_bytes).text);
-	if (text && *bytes < least_bytes)
-		return dn_command_misused(arguments, "--%s %s is too small; give at least %s", name,
-					  text, dn_size_format(least_bytes).text);
-	return 0;
-}
-
 static int sizes_take(const struct dn_arguments *arguments, struct dn_pool_config *config)
 {
-	if (size_take(arguments, CREATE_MEMORY, 2 * DN_CACHE_MIN_BYTES, &config->memory_bytes))
+	config->cache_bytes = CACHE_DEFAULT_BYTES;
+	config->passthrough_bytes = DN_PASSTHROUGH_DEFAULT_BYTES;
+	if (dn_settings_take_sizes(arguments, &config->memory_bytes, &config->cache_bytes) ||
+	    dn_settings_take_size(arguments, CREATE_PASSTHROUGH, 0, &config->passthrough_bytes))
 		return DN_EXIT_USAGE;
-	config->cache_bytes = config->memory_bytes ? config->memory_bytes / 2 : CACHE_DEFAULT_BYTES;
-	if (size_take(arguments, CREATE_CACHE, DN_CACHE_MIN_BYTES, &config->cache_bytes))
-		return DN_EXIT_USAGE;
-	if (config->memory_bytes && config->cache_bytes > config->memory_bytes / 2)
-		return dn_command_misused(
-			arguments,
-			"--cache %s is more than half of --memory; give at most %s, "
-			"or more memory",
-			arguments->options[CREATE_CACHE],
-			dn_size_format(config->memory_bytes / 2).text);
-	return 0;
+	return dn_settings_take_writeback(arguments, config->cache_bytes, &config->writeback);
+}
+
+static int hang_timeout_take(const struct dn_arguments *arguments, struct dn_pool_config *config)
+{
+	unsigned timeout_ms = DN_HANG_TIMEOUT_DEFAULT_S * 1000;
+	int exit_status = dn_settings_take_time(arguments, CREATE_HANG_TIMEOUT, 0,
+						HANG_TIMEOUT_MAX_MS, &timeout_ms);
+
+	config->hang_timeout_s = (timeout_ms + 999) / 1000;
+	return exit_status;
 }
 
 static int ipc_take(const struct dn_arguments *arguments, struct dn_pool_config *config)
@@ -109,67 +82,30 @@ static int ipc_take(const struct dn_arguments *arguments, struct dn_pool_config 
 	return 0;
 }
 
-/* The daemons run in another directory, so they need the path in full. */
-static int path_take(const struct dn_arguments *arguments, const char *path,
-		     struct dn_pathname *resolved, const char **field)
-{
-	int status = path ? dn_pathname_resolve(path, resolved) : 0;
-
-	if (!status && path && !dn_store_accepts(resolved->text))
-		status = -EILSEQ;
-	if (status < 0)
-		return dn_command_misused(arguments,
-					  "cannot use the path '%.200s': %s; give another", path,
-					  strerror(-status));
-	*field = path ? resolved->text : NULL;
-	return 0;
-}
-
-static int ceph_take(const struct dn_arguments *arguments, const char *path, struct draft *draft)
-{
-	struct dn_pool_config *config = &draft->config;
-
-	config->ceph = true;
-	config->backend_path = draft->backend.text;
-	config->ceph_id = arguments->options[CREATE_CEPH_ID];
-	config->ceph_fs = arguments->options[CREATE_CEPH_FS];
-	if (dn_path_normalize(path, draft->backend.text, PATH_MAX) < 0)
-		return dn_command_misused(arguments,
-					  "bad path '%.200s' in CephFS; write it from the root, "
-					  "without '..'",
-					  path);
-	if (path_take(arguments, arguments->options[CREATE_CEPH_CONF], &draft->conf,
-		      &config->ceph_conf))
-		return DN_EXIT_USAGE;
-	return path_take(arguments, arguments->options[CREATE_CEPH_KEYRING], &draft->keyring,
-			 &config->ceph_keyring);
-}
-
 static int backend_take(const struct dn_arguments *arguments, struct draft *draft)
 {
-	const char *text = arguments->options[CREATE_BACKEND];
+	struct dn_backend_config backend = {0}, *images = &draft->config.images;
 
-	if (text && !strncmp(text, "ceph:", 5) && text[5])
-		return ceph_take(arguments, text + 5, draft);
-	if (text && (strncmp(text, "dir:", 4) || !text[4]))
-		return dn_command_misused(arguments,
-					  "bad --backend '%s'; give dir:PATH or ceph:PATH", text);
-	for (int option = CREATE_CEPH_CONF; option <= CREATE_CEPH_FS; option++)
-		if (arguments->options[option])
-			return dn_command_misused(arguments, "--%s needs --backend ceph:PATH",
-						  option_name(arguments, option));
-	return path_take(arguments, text ? text + 4 : NULL, &draft->backend,
-			 &draft->config.backend_path);
+	if (dn_settings_take_place(arguments, DN_SETTING_BACKEND, &backend, &draft->backend.path) ||
+	    dn_settings_take_place(arguments, CREATE_IMAGES, images, &draft->images) ||
+	    dn_settings_take_ceph(arguments, backend.ceph || images->ceph, &backend,
+				  &draft->backend))
+		return DN_EXIT_USAGE;
+	dn_pool_set_backend(&draft->config, &backend);
+	return 0;
 }
 
 static int draft_fill(const struct dn_arguments *arguments, struct draft *draft)
 {
 	const char *const *options = arguments->options;
 
-	if (options[CREATE_CGROUP_PARENT] && !options[CREATE_CPUS] && !options[CREATE_MEMORY])
+	if (options[CREATE_CGROUP_PARENT] && !options[CREATE_CPUS] && !options[DN_SETTING_MEMORY])
 		return dn_command_misused(arguments, "--cgroup-parent needs --cpus or --memory");
+	if (options[CREATE_SHARE_CPUS] && !options[CREATE_CPUS])
+		return dn_command_misused(arguments, "--share-cpus needs --cpus");
+	draft->config.share_cpus = options[CREATE_SHARE_CPUS];
 	if (cpus_take(arguments, draft) || sizes_take(arguments, &draft->config) ||
-	    ipc_take(arguments, &draft->config))
+	    ipc_take(arguments, &draft->config) || hang_timeout_take(arguments, &draft->config))
 		return DN_EXIT_USAGE;
 	return backend_take(arguments, draft);
 }
@@ -209,23 +145,28 @@ const struct dn_command dn_command_pool_create = {
 		{
 			[CREATE_CPUS] = {"cpus", "LIST",
 					 "cores for the service and the programs, as 0-3,8"},
-			[CREATE_MEMORY] = {"memory", "SIZE",
-					   "memory for the service and the programs"},
-			[CREATE_CACHE] = {"cache", "SIZE",
-					  "at most half of --memory (default: half, or 256M)"},
+			[DN_SETTING_MEMORY] = {"memory", "SIZE",
+					       "memory for the service and the programs"},
+			[DN_SETTING_CACHE] = {"cache", "SIZE",
+					      "at most half of --memory (default: half, or 256M)"},
 			[CREATE_IPC] = {"ipc", "private|host",
 					"IPC namespace of the rings (default for root: private)"},
 			[CREATE_CGROUP_PARENT] =
 				{"cgroup-parent", "NAME",
 				 "where to make the cgroups (default: beneath ours)"},
-			[CREATE_BACKEND] =
+			[DN_SETTING_BACKEND] =
 				{"backend", "TYPE:PATH",
 				 "dir:PATH or ceph:PATH (default: in the state directory)"},
-			[CREATE_CEPH_CONF] = {"ceph-conf", "FILE", "the cluster's ceph.conf"},
-			[CREATE_CEPH_ID] = {"ceph-id", "ID", "the cephx user, without \"client.\""},
-			[CREATE_CEPH_KEYRING] = {"ceph-keyring", "FILE", "that user's keyring"},
-			[CREATE_CEPH_FS] = {"ceph-fs", "NAME",
-					    "which of the cluster's filesystems"},
+			[CREATE_SHARE_CPUS] = {"share-cpus", NULL,
+					       "even if another pool has some of those cores"},
+			[CREATE_IMAGES] = {"images", "TYPE:PATH",
+					   "a store that pools share (default: in the backend)"},
+			[CREATE_PASSTHROUGH] =
+				{"passthrough", "SIZE",
+				 "largest program that clones share (default: 128M)"},
+			[CREATE_HANG_TIMEOUT] = {"hang-timeout", "SECONDS",
+						 "restart a hung service; 0: never (default: 10)"},
+			DN_SETTING_OPTIONS,
 		},
 	.run = create_run,
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "engine/fs_record.h"
 #include "engine/units.h"
 
 #define COLUMNS_MAX 16
@@ -87,6 +88,8 @@ json_t *dn_report_backend(const json_t *pool)
 /* In the words of the options that made it. */
 static json_t *tree_cell(const json_t *mount)
 {
+	const char *service = json_string_value(json_object_get(mount, "service")) ?: DN_FS_DEFAULT;
+	const char *lower_service = json_string_value(json_object_get(mount, "lower_service"));
 	const json_t *lower;
 	char *text = NULL;
 	size_t size, i;
@@ -100,6 +103,10 @@ static json_t *tree_cell(const json_t *mount)
 		fprintf(stream, "%s%s", i ? ":" : "--lower ", json_string_value(lower));
 	if (json_is_string(json_object_get(mount, "upper")))
 		fprintf(stream, " --upper %s", text_of(mount, "upper"));
+	if (strcmp(service, DN_FS_DEFAULT))
+		fprintf(stream, " --service %s", service);
+	if (lower_service && strcmp(lower_service, service))
+		fprintf(stream, " --lower-service %s", lower_service);
 	if (json_is_false(json_object_get(mount, "fuse")))
 		fprintf(stream, " --no-fuse");
 	fclose(stream);
@@ -124,6 +131,27 @@ int dn_report_mounts(const json_t *mounts)
 			rows, json_pack("[oosoo]", dn_report_text(mount, "mount_point"),
 					dn_report_text(mount, "state"), read_only ? "ro" : "rw",
 					dn_report_text(mount, "consistency"), tree_cell(mount)));
+	}
+	return dn_report_table(rows);
+}
+
+int dn_report_services(const json_t *services)
+{
+	json_t *rows = json_pack("[[sssssss]]", "SERVICE", "STATE", "MEMORY", "CACHE", "USED",
+				 "DIRTY", "BACKEND");
+	const json_t *service;
+	size_t i;
+
+	json_array_foreach(services, i, service) {
+		const json_t *cache = json_object_get(service, "cache");
+
+		json_array_append_new(rows, json_pack("[ooooooo]", dn_report_text(service, "name"),
+						      dn_report_text(service, "state"),
+						      dn_report_size(service, "memory_bytes"),
+						      dn_report_size(cache, "budget_bytes"),
+						      dn_report_size(cache, "used_bytes"),
+						      dn_report_size(cache, "dirty_bytes"),
+						      dn_report_backend(service)));
 	}
 	return dn_report_table(rows);
 }

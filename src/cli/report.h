@@ -9,8 +9,9 @@ int dn_report_json(const json_t *report);
 /* rows is an array of arrays of strings, the headings first. Takes its reference. */
 int dn_report_table(json_t *rows);
 
-/* mounts is the array that the service reports. */
+/* These take the arrays that the service reports. */
 int dn_report_mounts(const json_t *mounts);
+int dn_report_services(const json_t *services);
 
 /* Cells for a table: "-" for null. The caller owns them. */
 json_t *dn_report_text(const json_t *object, const char *key);

@@ -76,6 +76,7 @@ static int report_print(const json_t *report)
 {
 	const json_t *service = json_object_get(report, "service");
 	const json_t *mounts = json_object_get(report, "mounts");
+	const json_t *services = json_object_get(report, "services");
 	json_t *rows = json_array();
 
 	row_add(rows, "Pool:", dn_report_text(report, "name"));
@@ -94,6 +95,11 @@ static int report_print(const json_t *report)
 	row_add(rows, "Log:", dn_report_text(report, "log"));
 	if (dn_report_table(rows))
 		return EXIT_FAILURE;
+	if (json_array_size(services) > 1) {
+		putchar('\n');
+		if (dn_report_services(services))
+			return EXIT_FAILURE;
+	}
 	if (!json_array_size(mounts))
 		return EXIT_SUCCESS;
 	putchar('\n');

@@ -8,3 +8,10 @@
  * DN_EXIT_USAGE. Defined in mount.c. */
 int dn_tree_take_union(const struct dn_arguments *arguments, const char *lowers, const char *upper,
 		       struct dn_tree *tree, json_t *strings);
+
+#define DN_TREE_SERVICE_OPTIONS(first)                                                             \
+	[first] = {"service", "NAME", "the filesystem service that has the paths"},                \
+	[(first) + 1] = {"lower-service", "NAME", "another, that has the lower layers"}
+
+/* Takes those two options, after the layers. Returns as the function above does. */
+int dn_tree_take_services(const struct dn_arguments *arguments, int option, struct dn_tree *tree);

@@ -1,7 +1,8 @@
 # Nothing here links libcephfs, whose loading would add to the start of every `danaus exec`.
 add_library(dn_engine STATIC
-  ceph_session.c cgroup.c channel.c child.c create.c destroy.c enter.c handover.c kernel_mount.c
-  mount_record.c mountinfo.c mounting.c pathname.c places.c pool.c store.c units.c wait.c)
+  backend.c ceph_session.c cgroup.c channel.c child.c create.c destroy.c enter.c events.c
+  fs_record.c handover.c kernel_mount.c mount_record.c mountinfo.c mounting.c pathname.c places.c pool.c
+  reserve.c services.c store.c units.c wait.c)
 target_link_libraries(dn_engine PUBLIC dn_layer PkgConfig::JANSSON)
 
 add_executable(danaus-supervisor supervisor.c)

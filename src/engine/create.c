@@ -9,57 +9,19 @@
 #include "common/cleanup.h"
 #include "common/util.h"
 #include "engine/ceph_session.h"
-#include "engine/cgroup.h"
 #include "engine/child.h"
 #include "engine/engine.h"
+#include "engine/events.h"
 #include "engine/handover.h"
+#include "engine/reserve.h"
 #include "engine/wait.h"
 #include "ring/attach.h"
 
 /* The strings that the engine adds to a config. */
 struct choices {
 	char session[DN_TOKEN_BYTES];
-	struct dn_pathname cgroups[DN_LIMITS];
 	struct dn_pathname backend;
 };
-
-static int cgroups_choose(struct dn_pool *pool, const char *parent, struct choices *choices,
-			  struct dn_error *error)
-{
-	static const char *const controllers[DN_LIMITS] = {"cpuset", "memory"};
-	const bool wanted[DN_LIMITS] = {pool->config.cpus != NULL, pool->config.memory_bytes > 0};
-	/* Pools of different state directories may have one name. */
-	uint32_t suffix = arc4random();
-
-	for (int limit = 0; limit < DN_LIMITS; limit++) {
-		struct dn_pathname dir;
-
-		if (!wanted[limit])
-			continue;
-
-		int status = dn_cgroup_find(DN_CGROUP_SOURCES_SELF, controllers[limit], parent,
-					    &dir, error);
-
-		if (status < 0)
-			return status;
-		choices->cgroups[limit] =
-			dn_pathname("%s/danaus-%s-%08x", dir.text, pool->name, suffix);
-		pool->config.cgroups[limit] = choices->cgroups[limit].text;
-	}
-	return 0;
-}
-
-static int cgroups_make(const struct dn_pool_config *config, struct dn_error *error)
-{
-	int status = 0;
-
-	if (config->cpus)
-		status = dn_cgroup_limit_cpus(config->cgroups[DN_LIMIT_CPUS], config->cpus, error);
-	if (!status && config->memory_bytes)
-		status = dn_cgroup_limit_memory(config->cgroups[DN_LIMIT_MEMORY],
-						config->memory_bytes, error);
-	return status;
-}
 
 static int dirs_make(const char *path, mode_t mode, const char *variable, struct dn_error *error)
 {
@@ -100,22 +62,6 @@ static int name_claim(struct dn_pool *pool, struct dn_error *error)
 		       "a pool '%s' of another state directory is running in %s; choose another "
 		       "name, or another $%s",
 		       pool->name, pool->places.runtime.text, DN_RUNTIME_VARIABLE);
-}
-
-/* Returns 1 if it made the directory, 0 if it was there, or -errno. Only the last component is
- * made: a missing parent is more likely a mistake, or a disk that is not mounted. */
-static int backend_dir_make(const char *path, struct dn_error *error)
-{
-	if (!mkdir(path, 0755)) {
-		chmod(path, 0755);
-		return 1;
-	}
-	if (errno == EEXIST)
-		return 0;
-	return dn_fail(error, -errno,
-		       "cannot make the backend directory %s: %m; create it, or name another with "
-		       "--backend",
-		       path);
 }
 
 static _Noreturn void supervisor_exec(const struct dn_pool *pool, const char *program, int log,
@@ -204,24 +150,30 @@ static int daemons_start(const struct dn_pool *pool, struct dn_error *error)
 	return status;
 }
 
-static int pool_build(const struct dn_pool *pool, struct dn_error *error)
+static int pool_build(struct dn_pool *pool, struct dn_error *error)
 {
-	int made = 0, status = dn_pool_save(pool, error);
+	const struct dn_backend_config backends[] = {dn_pool_backend(&pool->config),
+						     pool->config.images};
+	int made[DN_COUNT(backends)] = {0}, status = dn_pool_save(pool, error);
 
 	if (!status)
 		status = dirs_make(dn_pool_state_file(pool, DN_POOL_MOUNTS).text, 0700,
 				   DN_STATE_VARIABLE, error);
 	if (!status)
+		status = dirs_make(dn_pool_state_file(pool, DN_POOL_NOTES).text, 0700,
+				   DN_STATE_VARIABLE, error);
+	if (!status)
 		status = dirs_make(dn_pool_runtime_file(pool, "").text, 0755, DN_RUNTIME_VARIABLE,
 				   error);
 	if (!status)
-		status = cgroups_make(&pool->config, error);
-	if (!status && !pool->config.ceph)
-		status = made = backend_dir_make(pool->config.backend_path, error);
+		status = dn_pool_reserve(pool, error);
+	for (size_t i = 0; status >= 0 && i < DN_COUNT(backends); i++)
+		status = made[i] = dn_backend_make_dir(&backends[i], error);
 	if (status >= 0)
 		status = daemons_start(pool, error);
-	if (status < 0 && made > 0)
-		rmdir(pool->config.backend_path);
+	for (size_t i = DN_COUNT(backends); status < 0 && i-- > 0;)
+		if (made[i] > 0)
+			rmdir(backends[i].path);
 	return status;
 }
 
@@ -229,7 +181,7 @@ static int backend_choose(struct dn_pool *pool, struct choices *choices, struct 
 {
 	struct dn_pathname data = dn_pathname("%s/data", pool->places.state.text);
 
-	if (pool->config.ceph) {
+	if (pool->config.ceph || pool->config.images.ceph) {
 		dn_ceph_session_choose(pool, choices->session);
 		pool->config.ceph_session = choices->session;
 	}
@@ -252,7 +204,7 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 		return dn_fail(error, -EILSEQ, "$%s and $%s must be UTF-8; rename the directory",
 			       DN_STATE_VARIABLE, DN_RUNTIME_VARIABLE);
 	if (!status)
-		status = cgroups_choose(pool, cgroup_parent, &choices, error);
+		status = dn_pool_choose_cgroups(pool, cgroup_parent, error);
 	if (!status)
 		status = backend_choose(pool, &choices, error);
 	if (!status)
@@ -261,8 +213,11 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 		status = pool_build(pool, error);
 		if (status < 0)
 			dn_pool_erase(pool, NULL);
-		else
-			dn_ceph_session_settle(pool);
+	}
+	if (!status) {
+		dn_ceph_session_settle(pool);
+		dn_event(pool, "pool-create", "created the pool, on %s:%s",
+			 pool->config.ceph ? "ceph" : "dir", pool->config.backend_path);
 	}
 	pool->config = asked;
 	return status;

@@ -206,6 +206,8 @@ int dn_pool_erase(const struct dn_pool *pool, struct dn_error *error)
 	unlink(dn_pool_runtime_file(pool, DN_POOL_SUPERVISOR_LOCK).text);
 	rmdir(dn_pool_runtime_file(pool, "").text);
 	dn_pathname_remove_dir(dn_pool_state_file(pool, DN_POOL_MOUNTS).text);
+	dn_pathname_remove_dir(dn_pool_state_file(pool, DN_POOL_SERVICES).text);
+	dn_pathname_remove_dir(dn_pool_state_file(pool, DN_POOL_NOTES).text);
 
 	int status = dn_pathname_remove_dir(state.text);
 

@@ -25,6 +25,16 @@ int dn_consistency_parse(const char *name)
 	return -EINVAL;
 }
 
+const char *dn_tree_service(const struct dn_tree *tree)
+{
+	return tree->service ? tree->service : DN_FS_DEFAULT;
+}
+
+const char *dn_tree_lower_service(const struct dn_tree *tree)
+{
+	return tree->lower_service ? tree->lower_service : dn_tree_service(tree);
+}
+
 json_t *dn_tree_to_json(const struct dn_tree *tree)
 {
 	json_auto_t *lowers = json_array();
@@ -32,9 +42,12 @@ json_t *dn_tree_to_json(const struct dn_tree *tree)
 	for (size_t i = 0; i < tree->lower_count; i++)
 		if (json_array_append_new(lowers, json_string(tree->lowers[i])) < 0)
 			return NULL;
-	return json_pack("{ss, ss?, sO, ss?, ss, sb}", "type", tree->path ? "plain" : "union",
-			 "path", tree->path, "lower", lowers, "upper", tree->upper, "consistency",
-			 dn_consistency_name(tree->consistency), "read_only", tree->read_only);
+	return json_pack("{ss, ss?, sO, ss?, ss, sb, ss, ss?}", "type",
+			 tree->path ? "plain" : "union", "path", tree->path, "lower", lowers,
+			 "upper", tree->upper, "consistency",
+			 dn_consistency_name(tree->consistency), "read_only", tree->read_only,
+			 "service", dn_tree_service(tree), "lower_service",
+			 tree->path ? NULL : dn_tree_lower_service(tree));
 }
 
 int dn_tree_parse(json_t *json, struct dn_tree *tree)
@@ -44,6 +57,8 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 	int mode = name ? dn_consistency_parse(name) : -EINVAL;
 
 	tree->read_only = json_is_true(json_object_get(json, "read_only"));
+	tree->service = json_string_value(json_object_get(json, "service"));
+	tree->lower_service = json_string_value(json_object_get(json, "lower_service"));
 	tree->path = json_string_value(json_object_get(json, "path"));
 	tree->upper = json_string_value(json_object_get(json, "upper"));
 	tree->lower_count = json_array_size(lowers);
@@ -91,7 +106,13 @@ static struct dn_pathname record_file(const struct dn_pool *pool, uint32_t slot)
 int dn_mount_record_save(const struct dn_pool *pool, uint32_t slot,
 			 const struct dn_mount_record *record, struct dn_error *error)
 {
-	return dn_store_write(record_file(pool, slot).text, dn_mount_record_to_json(record), error);
+	json_t *json = dn_mount_record_to_json(record);
+
+	/* The first version would look for its directories in the default service. */
+	if (strcmp(dn_tree_service(&record->tree), DN_FS_DEFAULT) ||
+	    strcmp(dn_tree_lower_service(&record->tree), DN_FS_DEFAULT))
+		json_object_set_new(json, "version", json_integer(2));
+	return dn_store_write(record_file(pool, slot).text, json, error);
 }
 
 void dn_mount_record_delete(const struct dn_pool *pool, uint32_t slot)

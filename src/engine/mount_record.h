@@ -5,8 +5,7 @@
  */
 #pragma once
 
-#include "engine/pool.h"
-#include "libservices/cache/cache.h"
+#include "engine/fs_record.h"
 
 enum {
 	DN_LOWERS_MAX = 256
@@ -14,6 +13,8 @@ enum {
 
 /* A tree of the backend: plain, or a union. Paths are normalized. */
 struct dn_tree {
+	const char *service;	   /* of the path or the upper layer; NULL for the default one */
+	const char *lower_service; /* NULL for the same */
 	bool read_only;
 	enum dn_consistency consistency; /* of the path, or of the top layer */
 	const char *path;		 /* of a plain tree; else NULL */
@@ -30,6 +31,10 @@ struct dn_mount_record {
 	bool fuse;
 	dev_t dev; /* of the kernel's mount */
 };
+
+/* The names of a tree's services, never NULL. */
+const char *dn_tree_service(const struct dn_tree *tree);
+const char *dn_tree_lower_service(const struct dn_tree *tree);
 
 const char *dn_consistency_name(enum dn_consistency mode);
 /* Returns the mode, or -EINVAL. */

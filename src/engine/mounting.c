@@ -10,36 +10,26 @@
 #include "common/util.h"
 #include "engine/engine.h"
 #include "engine/kernel_mount.h"
+#include "engine/services.h"
 #include "engine/wait.h"
-#include "libservices/path.h"
 
 /* The service would wait for itself if a path that it uses led through one of its mounts. */
 static int overlap_check(const struct dn_pool *pool, const char *point, struct dn_error *error)
 {
-	const struct dn_pool_config *config = &pool->config;
 	struct dn_pathname service = {""};
 	const struct {
 		const char *what, *path;
 	} needed[] = {
-		{"backend", config->ceph ? NULL : config->backend_path},
 		{"state directory", dn_pool_state_file(pool, "").text},
 		{"runtime directory", dn_pool_runtime_file(pool, "").text},
-		{"Ceph configuration", config->ceph_conf},
-		{"Ceph keyring", config->ceph_keyring},
 		{"service program", service.text},
 	};
+	int status = dn_services_overlap_check(pool, point, error);
 
 	dn_places_own_file(DN_SERVICE_FILE, &service, NULL);
-	for (size_t i = 0; i < DN_COUNT(needed); i++) {
-		const char *path = needed[i].path;
-
-		if (path && *path && (dn_path_within(path, point) || dn_path_within(point, path)))
-			return dn_fail(error, -ELOOP,
-				       "the mount point %s overlaps the pool's %s, %s; choose a "
-				       "directory that neither holds it nor lies in it",
-				       point, needed[i].what, path);
-	}
-	return 0;
+	for (size_t i = 0; !status && i < DN_COUNT(needed); i++)
+		status = dn_overlap_check(point, needed[i].what, needed[i].path, error);
+	return status;
 }
 
 /* Undoes a mount whose request got no reply. */

@@ -39,52 +39,110 @@ static int pool_missing(const struct dn_pool *pool, struct dn_error *error)
 		       pool->name, pool->places.state.text);
 }
 
+struct dn_backend_config dn_pool_backend(const struct dn_pool_config *config)
+{
+	return (struct dn_backend_config){
+		config->ceph,	      config->backend_path, config->ceph_conf,	 config->ceph_id,
+		config->ceph_keyring, config->ceph_fs,	    config->ceph_session};
+}
+
+void dn_pool_set_backend(struct dn_pool_config *config, const struct dn_backend_config *backend)
+{
+	struct dn_backend_config images = config->images.ceph ? *backend : config->images;
+
+	config->ceph = backend->ceph;
+	config->backend_path = backend->path;
+	config->ceph_conf = backend->conf;
+	config->ceph_id = backend->id;
+	config->ceph_keyring = backend->keyring;
+	config->ceph_fs = backend->fs;
+	config->ceph_session = backend->session;
+	images.ceph = config->images.ceph;
+	images.path = config->images.path;
+	images.session = NULL;
+	config->images = images;
+}
+
+/* Pools of the first version have none of these. */
+static int options_parse(json_t *json, struct dn_pool_config *config, json_error_t *problem)
+{
+	json_int_t dirty_bytes = 0, passthrough_bytes = DN_PASSTHROUGH_DEFAULT_BYTES;
+	int age_ms = 0, hang_timeout_s = DN_HANG_TIMEOUT_DEFAULT_S, share_cpus = 0, images_ceph = 0;
+
+	if (json_unpack_ex(json, problem, 0, "{s?I, s?i, s?I, s?i, s?b, s?{sb, ss}}", "dirty_bytes",
+			   &dirty_bytes, "writeback_age_ms", &age_ms, "passthrough_bytes",
+			   &passthrough_bytes, "hang_timeout_s", &hang_timeout_s, "share_cpus",
+			   &share_cpus, "images", "ceph", &images_ceph, "path",
+			   &config->images.path) < 0)
+		return -EBADMSG;
+	config->writeback = (struct dn_writeback_config){(uint64_t)dirty_bytes, (unsigned)age_ms};
+	config->passthrough_bytes = (uint64_t)passthrough_bytes;
+	config->hang_timeout_s = (unsigned)hang_timeout_s;
+	config->share_cpus = share_cpus;
+	config->images.ceph = images_ceph;
+	return 0;
+}
+
 int dn_pool_load(struct dn_pool *pool, struct dn_error *error)
 {
 	struct dn_pathname path = dn_pool_state_file(pool, DN_POOL_CONFIG);
 	struct dn_pool_config config = {0};
+	struct dn_backend_config backend;
 	json_int_t memory_bytes, cache_bytes;
-	int private_ipc, ceph;
+	json_t *backend_json;
+	int private_ipc;
 	json_error_t problem;
 	int status = dn_store_read(path.text, &pool->storage, error);
 
 	if (status < 0)
 		return status == -ENOENT ? pool_missing(pool, error) : status;
-	if (json_unpack_ex(pool->storage, &problem, 0,
-			   "{s?s, sI, sI, sb, s{s?s, s?s}, s{sb, ss, s?s, s?s, s?s, s?s, s?s}}",
-			   "cpus", &config.cpus, "memory_bytes", &memory_bytes, "cache_bytes",
-			   &cache_bytes, "private_ipc", &private_ipc, "cgroups", "cpuset",
+	if (json_unpack_ex(pool->storage, &problem, 0, "{s?s, sI, sI, sb, s{s?s, s?s}, so}", "cpus",
+			   &config.cpus, "memory_bytes", &memory_bytes, "cache_bytes", &cache_bytes,
+			   "private_ipc", &private_ipc, "cgroups", "cpuset",
 			   &config.cgroups[DN_LIMIT_CPUS], "memory",
-			   &config.cgroups[DN_LIMIT_MEMORY], "backend", "ceph", &ceph, "path",
-			   &config.backend_path, "conf", &config.ceph_conf, "id", &config.ceph_id,
-			   "keyring", &config.ceph_keyring, "fs", &config.ceph_fs, "session",
-			   &config.ceph_session) < 0)
+			   &config.cgroups[DN_LIMIT_MEMORY], "backend", &backend_json) < 0 ||
+	    options_parse(pool->storage, &config, &problem) < 0)
 		return dn_store_damaged(path.text, problem.text, error);
+	if (dn_backend_parse(backend_json, &backend) < 0)
+		return dn_store_damaged(path.text, "it describes no backend", error);
 	config.memory_bytes = (uint64_t)memory_bytes;
 	config.cache_bytes = (uint64_t)cache_bytes;
 	config.private_ipc = private_ipc;
-	config.ceph = ceph;
+	dn_pool_set_backend(&config, &backend);
 	pool->config = config;
 	return 0;
+}
+
+static json_t *options_to_json(const struct dn_pool_config *config)
+{
+	const struct dn_backend_config *images = &config->images;
+
+	return json_pack("{sI, si, sI, si, sb, so*, si}", "dirty_bytes",
+			 (json_int_t)config->writeback.dirty_bytes, "writeback_age_ms",
+			 config->writeback.age_ms, "passthrough_bytes",
+			 (json_int_t)config->passthrough_bytes, "hang_timeout_s",
+			 config->hang_timeout_s, "share_cpus", config->share_cpus, "images",
+			 images->path
+				 ? json_pack("{sb, ss}", "ceph", images->ceph, "path", images->path)
+				 : NULL,
+			 "version", images->path ? 2 : 1);
 }
 
 int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
 {
 	const struct dn_pool_config *config = &pool->config;
+	const struct dn_backend_config backend = dn_pool_backend(config);
 	json_t *cgroups = json_pack("{ss*, ss*}", "cpuset", config->cgroups[DN_LIMIT_CPUS],
 				    "memory", config->cgroups[DN_LIMIT_MEMORY]);
-	json_t *backend = json_pack("{sb, ss, ss*, ss*, ss*, ss*, ss*}", "ceph", config->ceph,
-				    "path", config->backend_path, "conf", config->ceph_conf, "id",
-				    config->ceph_id, "keyring", config->ceph_keyring, "fs",
-				    config->ceph_fs, "session", config->ceph_session);
+	json_auto_t *json =
+		json_pack("{ss*, sI, sI, sb, so, so}", "cpus", config->cpus, "memory_bytes",
+			  (json_int_t)config->memory_bytes, "cache_bytes",
+			  (json_int_t)config->cache_bytes, "private_ipc", config->private_ipc,
+			  "cgroups", cgroups, "backend", dn_backend_to_json(&backend));
+	bool whole = !json_object_update_new(json, options_to_json(config));
 
 	return dn_store_write(dn_pool_state_file(pool, DN_POOL_CONFIG).text,
-			      json_pack("{ss*, sI, sI, sb, so, so}", "cpus", config->cpus,
-					"memory_bytes", (json_int_t)config->memory_bytes,
-					"cache_bytes", (json_int_t)config->cache_bytes,
-					"private_ipc", config->private_ipc, "cgroups", cgroups,
-					"backend", backend),
-			      error);
+			      whole ? json_incref(json) : NULL, error);
 }
 
 int dn_pool_open(struct dn_pool *pool, const char *name, struct dn_error *error)
@@ -174,13 +232,16 @@ int dn_pool_supervisor_open(const struct dn_pool *pool, struct dn_error *error)
 json_t *dn_pool_describe(const struct dn_pool *pool)
 {
 	const struct dn_pool_config *config = &pool->config;
+	const struct dn_backend_config backend = dn_pool_backend(config);
 
-	return json_pack("{ss, ss, s{ss, ss}, ss?, so?, sI, ss}", "name", pool->name, "state",
-			 dn_pool_supervisor(pool) ? "running" : "stopped", "backend", "type",
-			 config->ceph ? "ceph" : "dir", "path", config->backend_path, "cpus",
+	return json_pack("{ss, ss, so, so?, ss?, so?, sI, sI, si, ss}", "name", pool->name, "state",
+			 dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
+			 dn_backend_describe(&backend), "images",
+			 config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
 			 config->cpus, "memory_bytes",
 			 config->memory_bytes ? json_integer((json_int_t)config->memory_bytes)
 					      : NULL,
-			 "cache_bytes", (json_int_t)config->cache_bytes, "ipc",
-			 config->private_ipc ? "private" : "host");
+			 "cache_bytes", (json_int_t)config->cache_bytes, "passthrough_bytes",
+			 (json_int_t)config->passthrough_bytes, "hang_timeout_s",
+			 config->hang_timeout_s, "ipc", config->private_ipc ? "private" : "host");
 }

@@ -8,6 +8,7 @@
 
 #include <stdint.h>
 
+#include "engine/backend.h"
 #include "engine/places.h"
 #include "engine/store.h"
 
@@ -22,7 +23,11 @@ struct dn_pool_config {
 	const char *cpus;
 	uint64_t memory_bytes;
 	uint64_t cache_bytes;
+	struct dn_writeback_config writeback;
+	uint64_t passthrough_bytes; /* the largest file whose pages clones share */
+	unsigned hang_timeout_s;    /* 0 for never */
 	bool private_ipc;
+	bool share_cpus;
 	const char *cgroups[DN_LIMITS]; /* directories */
 
 	bool ceph; /* else the backend is a directory */
@@ -32,19 +37,32 @@ struct dn_pool_config {
 	const char *ceph_keyring;
 	const char *ceph_fs;
 	const char *ceph_session; /* a secret: whoever knows it can evict us */
+
+	/* A store apart from the backend, if its path is set. It uses the Ceph settings above. */
+	struct dn_backend_config images;
 };
+
+#define DN_PASSTHROUGH_DEFAULT_BYTES ((uint64_t)128 << 20)
+#define DN_HANG_TIMEOUT_DEFAULT_S 10
+
+/* The default service's backend, as one value. Setting it sets the image store's user too. */
+struct dn_backend_config dn_pool_backend(const struct dn_pool_config *config);
+void dn_pool_set_backend(struct dn_pool_config *config, const struct dn_backend_config *backend);
 
 struct dn_pool {
 	const char *name; /* borrowed */
 	struct dn_places places;
 	struct dn_pool_config config;
 	json_t *storage; /* holds the strings of a config that was loaded */
-	int lock;	 /* or -1 */
+	struct dn_pathname chosen_cgroups[DN_LIMITS]; /* and these, those that were chosen since */
+	int lock;				      /* or -1 */
 };
 
 /* Files in the pool's state directory, and in its runtime directory. "" is the directory. */
 #define DN_POOL_CONFIG "pool.json"
 #define DN_POOL_MOUNTS "mounts"
+#define DN_POOL_SERVICES "services"
+#define DN_POOL_NOTES "notes" /* what the service may write, besides its mounts */
 #define DN_POOL_LOG "log"
 struct dn_pathname dn_pool_state_file(const struct dn_pool *pool, const char *file);
 
@@ -69,8 +87,8 @@ int dn_pool_save(const struct dn_pool *pool, struct dn_error *error);
 int dn_pool_open(struct dn_pool *pool, const char *name, struct dn_error *error);
 void dn_pool_close(struct dn_pool *pool);
 
-/* Until the pool is closed: LOCK_EX to create or destroy it, LOCK_SH to change its mounts. Gives
- * -ENOENT if its directory is missing, and -EBUSY after timeout_ms. */
+/* Until the pool is closed: LOCK_EX to create or destroy it or a service, LOCK_SH to change its
+ * mounts. Gives -ENOENT if its directory is missing, and -EBUSY after timeout_ms. */
 int dn_pool_lock(struct dn_pool *pool, int kind, int timeout_ms, struct dn_error *error);
 
 /* The supervisor's pid, 0 if there is none, or -1 if it is outside our PID namespace. */

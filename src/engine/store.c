@@ -33,7 +33,7 @@ int dn_store_write(const char *path, json_t *content, struct dn_error *error)
 	struct dn_pathname draft = dn_pathname("%s.new", path);
 	int status = -ENOMEM;
 
-	if (!json_object_set_new(content, "version", json_integer(DN_STORE_VERSION)))
+	if (!json_object_update_missing_new(content, json_pack("{si}", "version", 1)))
 		status = draft_write(draft.text, content);
 	json_decref(content);
 	if (!status)
@@ -82,6 +82,13 @@ bool dn_store_accepts(const char *text)
 	json_auto_t *string = json_string(text);
 
 	return string != NULL;
+}
+
+void dn_store_make_acceptable(char *text)
+{
+	if (!dn_store_accepts(text))
+		for (; *text; text++)
+			*text = *text & 0x80 ? '?' : *text;
 }
 
 void dn_store_make_token(char token[DN_TOKEN_BYTES])

@@ -7,12 +7,13 @@
 #include "common/error.h"
 
 enum {
-	DN_STORE_VERSION = 1,
+	DN_STORE_VERSION = 2, /* the newest that we read */
 	DN_TOKEN_BYTES = 33,
 };
 
 /* Durable once it has returned. Only the owner can read the file. Takes content's reference, and
- * gives -ENOMEM for NULL. One writer per path at a time. */
+ * gives -ENOMEM for NULL. One writer per path at a time. The version is 1, unless content has one:
+ * it should where an older Danaus would take the file for something else. */
 int dn_store_write(const char *path, json_t *content, struct dn_error *error);
 
 /* The caller owns *content. */
@@ -23,6 +24,8 @@ int dn_store_damaged(const char *path, const char *detail, struct dn_error *erro
 
 /* Whether JSON can carry text, which it can if that is UTF-8. */
 bool dn_store_accepts(const char *text);
+/* If it cannot, puts question marks for all but ASCII. */
+void dn_store_make_acceptable(char *text);
 
 /* 128 random bits, in hexadecimal. */
 void dn_store_make_token(char token[DN_TOKEN_BYTES]);

@@ -30,6 +30,7 @@ char *dn_cpus_format(const cpu_set_t *cpus);
 bool dn_name_valid(const char *name);
 
 /* A format that takes the name and DN_NAME_MAX. */
-#define DN_BAD_POOL_NAME                                                                           \
-	"bad pool name '%.80s'; use up to %d letters, digits, '_', '.' and '-', beginning with a " \
-	"letter or a digit"
+#define DN_BAD_NAME(what)                                                                          \
+	"bad " what " name '%.80s'; use up to %d letters, digits, '_', '.' and '-', beginning "    \
+	"with a letter or a digit"
+#define DN_BAD_POOL_NAME DN_BAD_NAME("pool")

@@ -27,6 +27,8 @@ static const struct request {
 	{"umount-begin", dn_request_umount_begin, false},
 	{"umount-cancel", dn_request_umount_cancel, false},
 	{"umount-finish", dn_request_umount_finish, false},
+	{"service-add", dn_request_service_add, false},
+	{"service-remove", dn_request_service_remove, false},
 	{"check", dn_request_check, false},
 	{"flatten", dn_request_flatten, false},
 };
@@ -73,9 +75,7 @@ static int call_dispatch(struct dn_control_call *call)
 static json_t *failure_reply(int status, struct dn_error *error)
 {
 	/* It may quote a file's name, or be cut in the middle of a character. */
-	if (!dn_store_accepts(error->text))
-		for (char *at = error->text; *at; at++)
-			*at = *at & 0x80 ? '?' : *at;
+	dn_store_make_acceptable(error->text);
 	/* To the command, these mean that it got no reply. */
 	if (status == -ECONNRESET || status == -ETIME || status == -EINTR || status == -ESRCH)
 		status = -EIO;

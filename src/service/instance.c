@@ -7,27 +7,30 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "engine/events.h"
 
 /* How long to wait for another request to let go of an instance. */
 #define HOLD_TIMEOUT_MS 3000
-
-static struct dn_instance *instance_new(struct dn_service *service, json_t *json)
-{
-	struct dn_instance *instance = calloc(1, sizeof(*instance));
-
-	if (!instance || dn_mount_record_parse(json, &instance->record) < 0) {
-		free(instance);
-		return NULL;
-	}
-	instance->service = service;
-	instance->storage = json_incref(json);
-	return instance;
-}
 
 static void instance_free(struct dn_instance *instance)
 {
 	json_decref(instance->storage);
 	free(instance);
+}
+
+static struct dn_instance *instance_new(struct dn_service *service, json_t *json)
+{
+	struct dn_instance *instance = calloc(1, sizeof(*instance));
+
+	if (!instance)
+		return NULL;
+	instance->service = service;
+	/* A copy: another thread may free it, and jansson's counts order no reads before that. */
+	instance->storage = json_deep_copy(json);
+	if (!dn_mount_record_parse(instance->storage, &instance->record))
+		return instance;
+	instance_free(instance);
+	return NULL;
 }
 
 /* Gives it a slot, held. */
@@ -170,6 +173,7 @@ int dn_instance_mount(struct dn_control_call *call)
 	status = instance_build(instance, call);
 	if (!status) {
 		dn_log("mounted %s", instance->record.point);
+		dn_event(&call->service->pool, "mount", "mounted %s", instance->record.point);
 		instance_unhold(instance);
 		return 0;
 	}
@@ -187,6 +191,18 @@ static struct dn_instance *instance_find(struct dn_service *service, dn_instance
 		if (service->instances[slot] && match(service->instances[slot], key))
 			return service->instances[slot];
 	return NULL;
+}
+
+static bool service_matches(const struct dn_instance *instance, const void *name)
+{
+	const struct dn_tree *tree = &instance->record.tree;
+
+	return !strcmp(dn_tree_service(tree), name) || !strcmp(dn_tree_lower_service(tree), name);
+}
+
+const struct dn_instance *dn_instances_find_on(struct dn_service *service, const char *name)
+{
+	return instance_find(service, service_matches, name);
 }
 
 int dn_instance_hold(struct dn_service *service, dn_instance_match *match, const void *key,
@@ -266,6 +282,8 @@ int dn_instance_remove(struct dn_instance *instance, bool force, struct dn_error
 			     "%s is unmounted, but some of its data was not written back: %s",
 			     point, strerror(-status));
 	dn_log("unmounted %s%s", point, status < 0 ? ", losing data" : "");
+	dn_event(&instance->service->pool, "umount", "unmounted %s%s", point,
+		 status < 0 ? ", losing data" : "");
 	dn_stack_close(instance->service, &instance->stack);
 	instance_forget(instance);
 	malloc_trim(0);
@@ -287,6 +305,8 @@ static void instance_resume(struct dn_instance *instance)
 		status = table_enter(instance, true, &error);
 	if (status < 0) {
 		dn_log("cannot resume %s: %s", record->point, error.text);
+		dn_event(&service->pool, "mount-failed", "cannot resume %s: %s", record->point,
+			 error.text);
 		dn_stack_close(service, &instance->stack);
 		dn_fuse_abandon(service->keeper, instance->slot);
 	}

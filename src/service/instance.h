@@ -35,6 +35,9 @@ typedef bool dn_instance_match(const struct dn_instance *instance, const void *k
 int dn_instance_hold(struct dn_service *service, dn_instance_match *match, const void *key,
 		     struct dn_instance **instance, struct dn_error *error);
 
+/* With the service's lock: a mount that uses the filesystem service of that name, or NULL. */
+const struct dn_instance *dn_instances_find_on(struct dn_service *service, const char *name);
+
 /* Makes a held instance's ring calls wait; -EBUSY if a file is open over the ring, unless force. */
 int dn_instance_close(struct dn_instance *instance, bool force);
 

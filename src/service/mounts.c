@@ -32,7 +32,7 @@ static bool leftover_matches(const struct dn_instance *instance, const void *key
 
 	return (instance->held_for || dn_instance_detached(instance)) &&
 	       (!strcmp(old->point, wanted->point) || (wanted->fuse && old->dev == wanted->dev) ||
-		dn_trees_conflict(&old->tree, &wanted->tree));
+		dn_trees_conflict(instance->service, &old->tree, &wanted->tree));
 }
 
 static int leftovers_remove(struct dn_control_call *call, const struct dn_mount_record *wanted)

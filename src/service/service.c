@@ -4,18 +4,10 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/log.h"
 #include "engine/handover.h"
-#include "libservices/ceph/ceph.h"
-#include "libservices/dir/dir.h"
 #include "ring/attach.h"
+#include "service/fs.h"
 #include "service/instance.h"
-
-enum {
-	/* Less than `pool create` waits, so that it gets the backend's own explanation. */
-	CONNECT_TIMEOUT_S = 10,
-	RECONNECT_PAUSE_S = 1,
-};
 
 static int keeper_take_over(struct dn_service *service)
 {
@@ -48,52 +40,9 @@ int dn_service_init(struct dn_service *service, const char *pool, struct dn_erro
 		return dn_fail(error, status, "cannot take over from the supervisor: %s",
 			       strerror(-status));
 	status = dn_pool_open(&service->pool, pool, error);
-	return status < 0 ? status : dn_instances_load(service, error);
-}
-
-static int backend_open(struct dn_service *service, struct dn_error *error)
-{
-	const struct dn_pool_config *config = &service->pool.config;
-	const struct dn_dir_config dir = {.path = config->backend_path};
-	const struct dn_ceph_config ceph = {
-		.path = config->backend_path,
-		.conf = config->ceph_conf,
-		.id = config->ceph_id,
-		.keyring = config->ceph_keyring,
-		.fs = config->ceph_fs,
-		.session = config->ceph_session,
-		.create = !service->restarts,
-		.timeout_s = service->restarts ? 0 : CONNECT_TIMEOUT_S,
-	};
-
-	return config->ceph ? dn_ceph_create(&ceph, &service->backend, error)
-			    : dn_dir_create(&dir, &service->backend, error);
-}
-
-/* Returns whether that is news. */
-static bool waiting_note(struct dn_service *service, const char *what, const char *why)
-{
-	struct dn_error note;
-
-	dn_error_set(&note, why ? "%s (%s)" : "%s", what, why);
-
-	DN_GUARD(&service->lock);
-	bool news = strcmp(note.text, service->waiting_for.text);
-
-	service->waiting_for = note;
-	return news;
-}
-
-static int backend_await(struct dn_service *service, struct dn_error *error)
-{
-	int status;
-
-	while ((status = backend_open(service, error)) < 0 && service->restarts) {
-		if (waiting_note(service, "its backend", error->text))
-			dn_log("waiting for the backend: %s", error->text);
-		sleep(RECONNECT_PAUSE_S);
-	}
-	return status;
+	if (!status)
+		status = dn_instances_load(service, error);
+	return status < 0 ? status : dn_fs_load_all(service, error);
 }
 
 static int back_start(struct dn_service *service, struct dn_error *error)
@@ -111,14 +60,8 @@ static int back_start(struct dn_service *service, struct dn_error *error)
 
 int dn_service_start(struct dn_service *service, struct dn_error *error)
 {
-	const struct dn_cache_config cache = {.budget_bytes = service->pool.config.cache_bytes,
-					      .keeper = service->keeper};
-	int status = backend_await(service, error);
+	int status = dn_fs_start_all(service, error);
 
-	if (status < 0)
-		return status;
-	waiting_note(service, "its cache and mounts to be recovered", NULL);
-	status = dn_cache_create(service->backend, &cache, &service->cache, error);
 	if (!status)
 		status = dn_files_open(service->keeper, &service->files, error);
 	if (status < 0)
@@ -167,10 +110,9 @@ void dn_service_stop(struct dn_service *service)
 		return;
 	/* Never unlocked: no request may begin on what is about to be freed. */
 	pthread_mutex_lock(&service->lock);
-	if (service->stacks)
+	if (dn_fs_any_in_use(service))
 		return;
 	dn_back_stop(service->back);
 	dn_files_close(service->files);
-	dn_cache_destroy(service->cache);
-	DN_CALL(service->backend, destroy);
+	dn_fs_stop_all(service);
 }

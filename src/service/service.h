@@ -1,11 +1,12 @@
-/* A pool's service: one backend and one cache, under any number of mounts. */
+/* A pool's service: the process that runs its filesystem services, under any number of mounts. */
 #pragma once
 
 #include <pthread.h>
 
-#include "engine/pool.h"
+#include "engine/fs_record.h"
 #include "service/back/back.h"
 
+struct dn_fs;
 struct dn_instance;
 struct dn_stack;
 
@@ -15,31 +16,32 @@ struct dn_service {
 	uint32_t restarts;
 
 	/* Set while starting, and constant once ready. */
-	struct dn_layer *backend;
+	struct dn_arena *arena;
+	struct dn_layer *backend; /* these two are the default filesystem service's */
 	struct dn_cache *cache;
 	struct dn_files *files;
 	struct dn_back *back;
 
 	/* Guards the rest. It is never held across I/O, so that `status` always answers. */
 	pthread_mutex_t lock;
-	pthread_cond_t changed; /* ready was set, or an instance released */
+	pthread_cond_t changed; /* ready was set, an instance released, or a dn_fs changed state */
 	bool ready;
 	struct dn_error waiting_for; /* until then */
+	struct dn_fs *filesystems[DN_FS_MAX];
 	struct dn_instance *instances[DN_MOUNTS_MAX];
 	struct dn_stack *stacks; /* all that are open */
 };
 
-/* Takes over what the supervisor has kept, and reads the list of mounts. */
+/* Takes over what the supervisor has kept, and reads the lists of mounts and services. */
 int dn_service_init(struct dn_service *service, const char *pool, struct dn_error *error);
 
-/* Opens the backend, resumes the mounts and begins serving. A service that follows a dead one waits
- * for its backend, however long that takes: programs are waiting for it in turn. */
+/* Opens the backends, resumes the mounts and begins serving. */
 int dn_service_start(struct dn_service *service, struct dn_error *error);
 
 /* Gives -EAGAIN, and the reason, if it is not ready within timeout_ms. */
 int dn_service_await(struct dn_service *service, unsigned timeout_ms, struct dn_error *error);
 
-/* Writes back, before the process exits. With no mount left, it also leaves the backend. */
+/* Writes back, before the process exits. With no mount left, it also leaves the backends. */
 void dn_service_stop(struct dn_service *service);
 
 /* Waits for `changed`, with the lock held. Returns false at the deadline, of dn_monotonic_ns(). */

@@ -12,6 +12,7 @@ struct use {
 	const char *role;
 	const char *path;
 	enum dn_consistency mode;
+	const char *service;
 };
 
 static const char *upper_path(const struct dn_tree *tree)
@@ -28,39 +29,65 @@ static size_t use_count(const struct dn_tree *tree)
 static struct use use_get(const struct dn_tree *tree, size_t index)
 {
 	if (index < tree->lower_count)
-		return (struct use){"lower layer", tree->lowers[index], DN_IMMUTABLE};
+		return (struct use){"lower layer", tree->lowers[index], DN_IMMUTABLE,
+				    dn_tree_lower_service(tree)};
 	if (tree->path)
-		return (struct use){"path", tree->path, tree->consistency};
-	return (struct use){"upper layer", tree->upper, DN_EXCLUSIVE};
+		return (struct use){"path", tree->path, tree->consistency, dn_tree_service(tree)};
+	return (struct use){"upper layer", tree->upper, DN_EXCLUSIVE, dn_tree_service(tree)};
 }
 
-static bool use_excludes(struct use outer, struct use inner)
+static struct dn_pathname path_in_full(const struct dn_fs *fs, const char *path)
 {
-	if (!dn_path_within(inner.path, outer.path))
-		return false;
-	return outer.mode == DN_EXCLUSIVE ||
-	       (outer.mode == DN_IMMUTABLE && inner.mode == DN_EXCLUSIVE);
+	const char *root = fs->config.backend.path;
+
+	if (!strcmp(root, "/") || !strcmp(path, "/"))
+		return dn_pathname("%s", strcmp(root, "/") ? root : path);
+	return dn_pathname("%s%s", root, path);
 }
 
-static bool conflict_find(const struct dn_tree *a, const struct dn_tree *b, struct use *of_a,
-			  struct use *of_b)
+/* One service's backend may be a part of another's. */
+static bool use_holds(const struct dn_service *service, struct use outer, struct use inner)
+{
+	if (!strcmp(outer.service, inner.service))
+		return dn_path_within(inner.path, outer.path);
+
+	const struct dn_fs *above = dn_fs_find(service, outer.service),
+			   *below = dn_fs_find(service, inner.service);
+
+	return above && below &&
+	       dn_backends_share_paths(&above->config.backend, &below->config.backend) &&
+	       dn_path_within(path_in_full(below, inner.path).text,
+			      path_in_full(above, outer.path).text);
+}
+
+static bool use_excludes(const struct dn_service *service, struct use outer, struct use inner)
+{
+	return (outer.mode == DN_EXCLUSIVE ||
+		(outer.mode == DN_IMMUTABLE && inner.mode == DN_EXCLUSIVE)) &&
+	       use_holds(service, outer, inner);
+}
+
+static bool conflict_find(const struct dn_service *service, const struct dn_tree *a,
+			  const struct dn_tree *b, struct use *of_a, struct use *of_b)
 {
 	for (size_t i = 0; i < use_count(a); i++) {
 		*of_a = use_get(a, i);
 		for (size_t j = 0; j < (a == b ? i : use_count(b)); j++) {
 			*of_b = use_get(b, j);
-			if (use_excludes(*of_a, *of_b) || use_excludes(*of_b, *of_a))
+			if (use_excludes(service, *of_a, *of_b) ||
+			    use_excludes(service, *of_b, *of_a))
 				return true;
 		}
 	}
 	return false;
 }
 
-bool dn_trees_conflict(const struct dn_tree *a, const struct dn_tree *b)
+bool dn_trees_conflict(const struct dn_service *service, const struct dn_tree *a,
+		       const struct dn_tree *b)
 {
 	struct use of_a, of_b;
 
-	return conflict_find(a, b, &of_a, &of_b);
+	return conflict_find(service, a, b, &of_a, &of_b);
 }
 
 static int stack_claim(struct dn_service *service, struct dn_stack *stack,
@@ -68,16 +95,14 @@ static int stack_claim(struct dn_service *service, struct dn_stack *stack,
 {
 	struct use ours, theirs;
 	struct dn_stack *other;
+	DN_GUARD(&service->lock);
 
-	if (conflict_find(tree, tree, &ours, &theirs))
+	if (conflict_find(service, tree, tree, &ours, &theirs))
 		return dn_fail(error, -EINVAL,
 			       "the %s %s overlaps the %s %s; choose directories that lie apart",
 			       ours.role, ours.path, theirs.role, theirs.path);
-
-	DN_GUARD(&service->lock);
-
 	DL_FOREACH(service->stacks, other)
-		if (conflict_find(tree, other->tree, &ours, &theirs))
+		if (conflict_find(service, tree, other->tree, &ours, &theirs))
 			return dn_fail(
 				error, -EBUSY,
 				"the %s %s is in use: %s has %s as its %s %s; choose another "
@@ -128,12 +153,11 @@ static void created_remove(struct dn_layer *backend, const char *path, size_t fo
 	}
 }
 
-static int branch_open(struct dn_service *service, struct use use, bool create,
+static int branch_open(const struct dn_fs *fs, struct use use, bool create,
 		       struct dn_layer **branch, struct dn_error *error)
 {
-	const char *backend = service->pool.config.backend_path;
-	int status =
-		dn_cache_branch_open(service->cache, use.path, use.mode, create, branch, error);
+	const char *backend = fs->config.backend.path;
+	int status = dn_cache_branch_open(fs->cache, use.path, use.mode, create, branch, error);
 
 	if (status < 0)
 		*branch = NULL;
@@ -151,21 +175,37 @@ static int branch_open(struct dn_service *service, struct use use, bool create,
 	return status;
 }
 
+static void services_put(struct dn_service *service, struct dn_stack *stack)
+{
+	if (stack->fs)
+		dn_fs_put(service, stack->fs);
+	if (stack->lower_fs)
+		dn_fs_put(service, stack->lower_fs);
+	stack->fs = stack->lower_fs = NULL;
+}
+
 int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const struct dn_tree *tree,
 		  const char *user, bool create, struct dn_error *error)
 {
 	const char *upper = upper_path(tree);
-	int status = stack_claim(service, stack, tree, user, error);
+	int status = dn_fs_get(service, dn_tree_service(tree), &stack->fs, error);
 
-	if (status < 0)
+	if (!status)
+		status = dn_fs_get(service, dn_tree_lower_service(tree), &stack->lower_fs, error);
+	if (!status)
+		status = stack_claim(service, stack, tree, user, error);
+	if (status < 0) {
+		services_put(service, stack);
 		return status;
+	}
 	stack->found_length = PATH_MAX;
 	for (size_t i = 0; !status && i < tree->lower_count; i++)
-		status = branch_open(service, use_get(tree, i), false, &stack->lowers[i], error);
+		status = branch_open(stack->lower_fs, use_get(tree, i), false, &stack->lowers[i],
+				     error);
 	if (!status && upper && create)
-		stack->found_length = found_measure(service->backend, upper);
+		stack->found_length = found_measure(stack->fs->backend, upper);
 	if (!status && upper)
-		status = branch_open(service, use_get(tree, tree->lower_count), create,
+		status = branch_open(stack->fs, use_get(tree, tree->lower_count), create,
 				     &stack->upper, error);
 	if (status < 0)
 		dn_stack_undo(service, stack);
@@ -208,7 +248,8 @@ static void stack_end(struct dn_service *service, struct dn_stack *stack, bool u
 	for (size_t i = 0; i < stack->tree->lower_count; i++)
 		layer_destroy(&stack->lowers[i]);
 	if (undo && upper_path(stack->tree))
-		created_remove(service->backend, upper_path(stack->tree), stack->found_length);
+		created_remove(stack->fs->backend, upper_path(stack->tree), stack->found_length);
+	services_put(service, stack);
 
 	DN_GUARD(&service->lock);
 

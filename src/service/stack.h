@@ -1,4 +1,4 @@
-/* A stack: the libservices that serve one tree of the backend. That is a branch of the cache, or a
+/* A stack: the libservices that serve one tree. That is a branch of a cache, or a
  * union over several.
  *
  * While it is open, no other stack may use its directories in a way that would make either's cache
@@ -8,12 +8,13 @@
 #pragma once
 
 #include "engine/mount_record.h"
-#include "service/service.h"
+#include "service/fs.h"
 
 struct dn_stack {
 	struct dn_layer *top; /* NULL until it is joined, and once it is closed */
 
-	struct dn_layer *upper; /* or the only branch, of a plain tree */
+	struct dn_fs *fs, *lower_fs; /* of the upper and of the lowers, while it is open */
+	struct dn_layer *upper;	     /* or the only branch, of a plain tree */
 	struct dn_layer *lowers[DN_LOWERS_MAX];
 
 	const struct dn_tree *tree;   /* borrowed; NULL while closed */
@@ -37,5 +38,6 @@ void dn_stack_close(struct dn_service *service, struct dn_stack *stack);
 /* Closes it, and removes the directories that opening created, if they are still empty. */
 void dn_stack_undo(struct dn_service *service, struct dn_stack *stack);
 
-/* Whether two trees cannot be open together. */
-bool dn_trees_conflict(const struct dn_tree *a, const struct dn_tree *b);
+/* Whether two trees cannot be open together. With the service's lock. */
+bool dn_trees_conflict(const struct dn_service *service, const struct dn_tree *a,
+		       const struct dn_tree *b);

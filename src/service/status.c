@@ -45,16 +45,57 @@ static json_t *hand_overs_describe(const struct dn_client_counts *counts)
 	return reasons;
 }
 
-static json_t *cache_describe(struct dn_cache *cache)
+static json_t *cache_describe(const struct dn_cache_stats *stats)
 {
-	struct dn_cache_stats stats;
+	return json_pack("{sI, sI, sI, sI, sI, sI}", "budget_bytes",
+			 (json_int_t)stats->budget_bytes, "used_bytes",
+			 (json_int_t)stats->used_bytes, "dirty_bytes",
+			 (json_int_t)stats->dirty_bytes, "dirty_limit_bytes",
+			 (json_int_t)stats->dirty_limit_bytes, "fetched_bytes",
+			 (json_int_t)stats->fetched_bytes, "flushed_bytes",
+			 (json_int_t)stats->flushed_bytes);
+}
 
-	dn_cache_get_stats(cache, &stats);
-	return json_pack("{sI, sI, sI, sI, sI}", "budget_bytes", (json_int_t)stats.budget_bytes,
-			 "used_bytes", (json_int_t)stats.used_bytes, "dirty_bytes",
-			 (json_int_t)stats.dirty_bytes, "fetched_bytes",
-			 (json_int_t)stats.fetched_bytes, "flushed_bytes",
-			 (json_int_t)stats.flushed_bytes);
+/* Adds its figures to the total. */
+static json_t *fs_describe(const struct dn_fs *fs, struct dn_cache_stats *total)
+{
+	static const char *const states[] = {[DN_FS_CONNECTING] = "connecting",
+					     [DN_FS_OPENING] = "connecting",
+					     [DN_FS_RUNNING] = "running",
+					     [DN_FS_REMOVING] = "removing",
+					     [DN_FS_FAILED] = "failed"};
+	const struct dn_fs_config *config = &fs->config;
+	struct dn_error trouble = fs->trouble;
+	struct dn_cache_stats stats = {0};
+
+	if (fs->state == DN_FS_RUNNING)
+		dn_cache_get_stats(fs->cache, &stats);
+	total->used_bytes += stats.used_bytes;
+	total->dirty_bytes += stats.dirty_bytes;
+	total->dirty_limit_bytes += stats.dirty_limit_bytes;
+	total->fetched_bytes += stats.fetched_bytes;
+	total->flushed_bytes += stats.flushed_bytes;
+	dn_store_make_acceptable(trouble.text);
+	return json_pack(
+		"{ss, ss, ss?, so, so?, si, so?}", "name", fs->name, "state", states[fs->state],
+		"trouble", *trouble.text ? trouble.text : NULL, "backend",
+		dn_backend_describe(&config->backend), "memory_bytes",
+		config->memory_bytes ? json_integer((json_int_t)config->memory_bytes) : NULL,
+		"writeback_age_ms", config->writeback.age_ms ?: DN_WRITEBACK_AGE_DEFAULT_MS,
+		"cache", fs->state == DN_FS_RUNNING ? cache_describe(&stats) : NULL);
+}
+
+static json_t *services_describe(const struct dn_service *service)
+{
+	struct dn_cache_stats total = {.budget_bytes = service->pool.config.cache_bytes};
+	json_t *list = json_array();
+
+	for (uint32_t number = 0; number < DN_FS_MAX; number++)
+		if (service->filesystems[number])
+			json_array_append_new(list,
+					      fs_describe(service->filesystems[number], &total));
+	return json_pack("{so, so?}", "services", list, "cache",
+			 service->ready ? cache_describe(&total) : NULL);
 }
 
 static json_t *figures_describe(const struct dn_service *service)
@@ -68,11 +109,10 @@ static json_t *figures_describe(const struct dn_service *service)
 				  "ring", (json_int_t)files->clients.calls_ring, "fuse",
 				  (json_int_t)files->calls_fuse);
 
-	return json_pack("{s{si, si}, so, so, s{sI, sI}, so}", "service", "clients", back.sessions,
+	return json_pack("{s{si, si}, so, so, s{sI, sI}}", "service", "clients", back.sessions,
 			 "ring_threads", back.threads, "calls", calls, "hand_overs",
 			 hand_overs_describe(&files->clients), "files", "nodes",
-			 (json_int_t)files->nodes, "handles", (json_int_t)files->handles, "cache",
-			 cache_describe(service->cache));
+			 (json_int_t)files->nodes, "handles", (json_int_t)files->handles);
 }
 
 static json_t *service_describe(const struct dn_service *service)
@@ -99,7 +139,8 @@ int dn_request_status(struct dn_control_call *call)
 	json_auto_t *figures = service->ready ? figures_describe(service) : json_object();
 
 	call->result = service_describe(service);
-	if (json_object_update_recursive(call->result, figures) < 0)
+	if (json_object_update_recursive(call->result, figures) < 0 ||
+	    json_object_update_new(call->result, services_describe(service)) < 0)
 		return dn_fail(&call->error, -ENOMEM, "out of memory");
 	return 0;
 }

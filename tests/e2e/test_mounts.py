@@ -36,6 +36,8 @@ def test_a_plain_mount_shares_the_backends_root_with_other_clients(pool: Pool) -
         "upper": None,
         "consistency": "shared",
         "read_only": False,
+        "service": "default",
+        "lower_service": None,
         "fuse": True,
         "state": "mounted",
     }

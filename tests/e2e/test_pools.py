@@ -25,9 +25,12 @@ def test_list_and_status_report_a_new_pools_settings(site: Site, backend: Backen
         "name": pool.name,
         "state": "running",
         "backend": {"type": backend.kind, "path": path},
+        "images": None,
         "cpus": None,
         "memory_bytes": None,
         "cache_bytes": 128 * MIB,
+        "passthrough_bytes": 128 * MIB,
+        "hang_timeout_s": 10,
         "ipc": "host",
     }
     status = pool.status()

@@ -48,18 +48,18 @@ static void entry_store(struct pool *pool, struct block *block, unsigned page, u
 
 static _Atomic uint32_t *bucket_of(struct pool *pool, const struct block *block)
 {
-	return &pool->buckets[dn_page_bucket(block->file->key, block->number,
-					     pool->index->bucket_count)];
+	return &pool->arena->buckets[dn_page_bucket(block->file->key, block->number,
+						    pool->arena->index->bucket_count)];
 }
 
 static struct block *block_create(struct pool *pool, struct file *file, uint64_t number)
 {
-	struct block *block = pool->free_blocks;
+	struct block *block = pool->arena->free_blocks;
 
 	if (block)
-		pool->free_blocks = block->next;
+		pool->arena->free_blocks = block->next;
 	else
-		block = &pool->blocks[++pool->blocks_touched];
+		block = &pool->arena->blocks[++pool->arena->blocks_touched];
 	*block = (struct block){.file = file, .number = number};
 	dn_table_insert(&file->blocks, &block->link, number);
 
@@ -71,7 +71,7 @@ static struct block *block_create(struct pool *pool, struct file *file, uint64_t
 	published->number = number;
 	published->next = *bucket;
 	cache_block_end(pool, block);
-	*bucket = block - pool->blocks;
+	*bucket = block - pool->arena->blocks;
 	return block;
 }
 
@@ -80,18 +80,18 @@ static void block_free(struct pool *pool, struct block *block)
 {
 	_Atomic uint32_t *link = bucket_of(pool, block);
 
-	while (*link != block - pool->blocks)
-		link = &pool->index->blocks[*link].next;
+	while (*link != block - pool->arena->blocks)
+		link = &pool->arena->index->blocks[*link].next;
 	*link = block_published(pool, block)->next;
 	dn_table_remove(&block->file->blocks, &block->link);
 	block->file = NULL;
-	block->next = pool->free_blocks;
-	pool->free_blocks = block;
+	block->next = pool->arena->free_blocks;
+	pool->arena->free_blocks = block;
 }
 
 static void hint_set(struct pool *pool, uint32_t frame)
 {
-	_Atomic uint8_t *hint = &pool->hints[frame >> pool->index->hint_shift];
+	_Atomic uint8_t *hint = &pool->arena->hints[frame >> pool->arena->index->hint_shift];
 
 	/* Relaxed: a lost hint costs at most a miss. */
 	if (!atomic_load_explicit(hint, memory_order_relaxed))
@@ -104,7 +104,7 @@ static void page_attach(struct pool *pool, struct block *block, unsigned page, u
 	uint32_t old = block_entry(pool, block, page), old_frame = (old & DN_ENTRY_FRAME) - 1;
 
 	entry_store(pool, block, page, (frame + 1) | flags | (old & ~DN_ENTRY_FRAME));
-	pool->owners[frame] = block - pool->blocks;
+	pool->arena->owners[frame] = block - pool->arena->blocks;
 	hint_set(pool, frame);
 	if (old & DN_ENTRY_DIRTY) {
 		frame_segment(pool, frame)->dirty_frames++;
@@ -120,7 +120,7 @@ struct block *cache_block_attach(struct pool *pool, struct file *file, uint64_t 
 	struct block *block = cache_block_find(file, number);
 	bool replaces = block && block->present & pages;
 
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&pool->arena->lock);
 
 	if (!block)
 		block = block_create(pool, file, number);
@@ -204,7 +204,7 @@ void cache_block_drop_locked(struct pool *pool, struct block *block, uint16_t pa
 
 void cache_block_drop(struct pool *pool, struct block *block, uint16_t pages)
 {
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&pool->arena->lock);
 
 	cache_block_drop_locked(pool, block, pages);
 }
@@ -283,9 +283,9 @@ void cache_file_destroy(struct pool *pool, struct file *file)
 	cache_file_erase(pool, file, 0, UINT64_MAX);
 	pthread_mutex_unlock(&file->lock);
 
-	pthread_mutex_lock(&pool->lock);
+	pthread_mutex_lock(&pool->arena->lock);
 	while (file->pins)
-		pthread_cond_wait(&pool->changed, &pool->lock);
-	pthread_mutex_unlock(&pool->lock);
+		pthread_cond_wait(&pool->arena->changed, &pool->arena->lock);
+	pthread_mutex_unlock(&pool->arena->lock);
 	pthread_mutex_destroy(&file->lock);
 }

@@ -10,10 +10,6 @@
 #include "libservices/cache/state.h"
 #include "libservices/path.h"
 
-#define BUDGET_MAX_BYTES (2048 * DN_GIB) /* frames must fit an entry */
-#define DEFAULT_AGE_MS 5000
-#define KEYS_PER_EPOCH ((uint64_t)1 << 44)
-
 static struct dn_cache *cache_allocate(struct dn_layer *backend,
 				       const struct dn_cache_config *config)
 {
@@ -23,9 +19,9 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 	if (!cache)
 		return NULL;
 	cache->backend = backend;
-	cache->budget_bytes = config->budget_bytes;
-	cache->age_ns = (config->writeback_age_ms ? config->writeback_age_ms : DEFAULT_AGE_MS) *
-			DN_NS_PER_MS;
+	cache->number = config->number;
+	cache->pool.dirty_bytes_max = config->dirty_bytes;
+	cache->age_ns = (config->writeback_age_ms ?: DN_WRITEBACK_AGE_DEFAULT_MS) * DN_NS_PER_MS;
 	pthread_mutex_init(&cache->branches_lock, NULL);
 	pthread_mutex_init(&cache->lock, NULL);
 	pthread_cond_init(&cache->progress, NULL);
@@ -38,7 +34,7 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 	return cache;
 }
 
-/* Leaves the keeper as it is. */
+/* Leaves the last service's changes in the keeper. */
 static void cache_free(struct dn_cache *cache)
 {
 	cache_writeback_stop(cache);
@@ -46,99 +42,118 @@ static void cache_free(struct dn_cache *cache)
 	cache_crew_destroy(&cache->readers);
 	cache_crew_destroy(&cache->writers);
 	cache_bounce_destroy(&cache->bounces);
-	cache_pool_destroy(&cache->pool);
+	cache_pool_leave(&cache->pool);
 	dn_region_close(&cache->ledger_region);
 	free(cache);
 }
 
-static int cache_build(struct dn_cache *cache, struct dn_keeper *keeper, uint64_t epoch)
+static int cache_inherit(struct dn_cache *cache, struct dn_error *error)
 {
-	/* A predecessor may have died while it was doing the same. */
-	dn_keeper_sweep(keeper, ledger_prefix(epoch), NULL);
+	struct dn_region old = {0};
+	int status = cache_old_ledger_open(cache->pool.arena, cache->number, &old, error);
 
-	int status =
-		cache_pool_init(&cache->pool, cache->budget_bytes, keeper, ledger_prefix(epoch));
-
-	cache->dirty_limit = cache->pool.frame_count / 2;
-	cache->last_key = epoch * KEYS_PER_EPOCH;
 	if (!status)
-		status = cache_bounce_init(&cache->bounces);
-	if (!status)
-		status = cache_ledger_create(cache, epoch);
-	return status < 0 ? status : cache_writeback_start(cache);
+		status = cache_recover(cache, old.base, error);
+	dn_region_close(&old);
+	return status;
 }
 
-static int cache_start(struct dn_cache *cache, struct dn_keeper *keeper, const struct ledger *old,
-		       struct dn_error *error)
+static int cache_start(struct dn_cache *cache, struct dn_error *error)
 {
-	if (old && old->format != LEDGER_FORMAT)
-		return dn_fail(
-			error, -EPROTO,
-			"the last service was another version of Danaus, whose cache this one "
-			"cannot read; put that version back until the pool has stopped");
+	struct dn_arena *arena = cache->pool.arena;
+	int status = cache_bounce_init(&cache->bounces);
 
-	uint64_t epoch = old ? old->epoch + 1 : 0;
-	int status = cache_build(cache, keeper, epoch);
-
-	if (!status && old && (status = cache_recover(cache, old, error)) < 0)
-		return status;
 	if (!status)
-		status = dn_keeper_put(keeper, LEDGER_NAME, cache->ledger_region.fd);
+		status = cache_ledger_create(cache, arena->epoch);
+	if (!status)
+		status = cache_writeback_start(cache);
+	if (!status && dn_arena_has_bequest(arena, cache->number) &&
+	    (status = cache_inherit(cache, error)) < 0)
+		return status;
+	if (!status && cache->number)
+		status = dn_keeper_put(arena->keeper,
+				       cache_ledger_name(arena->prefix, cache->number).text,
+				       cache->ledger_region.fd);
+	if (!status && !cache->number)
+		arena->first_ledger = cache->ledger_region.fd;
+	return status < 0 ? cache_setup_failed(status, error) : 0;
+}
+
+int dn_cache_open(struct dn_arena *arena, struct dn_layer *backend,
+		  const struct dn_cache_config *config, struct dn_cache **cache,
+		  struct dn_error *error)
+{
+	struct dn_cache *made = cache_allocate(backend, config);
+
+	if (!made)
+		return dn_fail(error, -ENOMEM, "no memory for the cache");
+	cache_pool_join(&made->pool, arena, config->budget_bytes);
+
+	int status = cache_start(made, error);
+
 	if (status < 0)
-		return dn_fail(
-			error, status,
-			"cannot set up the cache: %s; check the limits on memory and open files",
-			strerror(-status));
-	dn_keeper_sweep(keeper, ledger_prefix(epoch + 1), NULL);
-	return 0;
+		cache_free(made);
+	else
+		*cache = made;
+	return status;
 }
 
 int dn_cache_create(struct dn_layer *backend, const struct dn_cache_config *config,
 		    struct dn_cache **cache, struct dn_error *error)
 {
-	struct dn_region old = {0};
+	struct dn_cache_config only = *config;
+	struct dn_arena *arena;
+	int status = dn_arena_create(config->keeper, config->budget_bytes, &arena, error);
 
-	if (config->budget_bytes < DN_CACHE_MIN_BYTES || config->budget_bytes > BUDGET_MAX_BYTES)
-		return dn_fail(error, -EINVAL, "a cache of %llu bytes will not do; give 16M to 2T",
-			       (unsigned long long)config->budget_bytes);
-
-	int fd = dn_keeper_get(config->keeper, LEDGER_NAME);
-	int status = fd < 0 ? 0 : dn_region_open(&old, fd, DN_REGION_KEPT);
-
+	*cache = NULL;
 	if (status < 0)
-		return dn_fail(error, status, "cannot map the last service's cache: %s",
-			       strerror(-status));
-	*cache = cache_allocate(backend, config);
-	status = *cache ? cache_start(*cache, config->keeper, old.base, error)
-			: dn_fail(error, -ENOMEM, "no memory for the cache");
-	dn_region_close(&old);
-	if (status < 0 && *cache) {
-		cache_free(*cache);
-		*cache = NULL;
+		return status;
+	only.budget_bytes = 0;
+	status = dn_cache_open(arena, backend, &only, cache, error);
+	if (!status)
+		status = dn_arena_settle(arena, error);
+	if (!status) {
+		(*cache)->owns_arena = true;
+		return 0;
 	}
+	if (*cache)
+		cache_free(*cache);
+	*cache = NULL;
+	cache_arena_free(arena);
 	return status;
+}
+
+int dn_cache_drain(struct dn_cache *cache)
+{
+	return cache_writeback_branch(cache, NULL, false);
 }
 
 void dn_cache_destroy(struct dn_cache *cache)
 {
-	int status = cache_writeback_branch(cache, NULL, false);
+	struct dn_arena *arena = cache->pool.arena;
+	bool owns_arena = cache->owns_arena;
+	int status = dn_cache_drain(cache);
 
 	if (status < 0)
 		dn_log("lost recovered changes, which could not be written back: %s",
 		       strerror(-status));
-	dn_keeper_drop(cache->pool.keeper, LEDGER_NAME);
-	dn_keeper_sweep(cache->pool.keeper, "cache/", NULL);
+	dn_keeper_drop(arena->keeper, cache_ledger_name(arena->prefix, cache->number).text);
 	cache_free(cache);
+	if (owns_arena)
+		dn_arena_destroy(arena);
 }
 
 void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats)
 {
-	DN_GUARD(&cache->pool.lock);
+	const struct pool *pool = &cache->pool;
+
+	DN_GUARD(&pool->arena->lock);
 
 	*stats = (struct dn_cache_stats){
-		.budget_bytes = cache->budget_bytes,
-		.used_bytes = cache->pool.used_frames * DN_PAGE_BYTES,
-		.dirty_bytes = cache->pool.dirty_pages * DN_PAGE_BYTES,
+		.budget_bytes = pool->share->budget_bytes,
+		.used_bytes = pool->used_frames * DN_PAGE_BYTES + pool->reserved_bytes,
+		.dirty_bytes = pool->dirty_pages * DN_PAGE_BYTES,
+		.dirty_limit_bytes = cache->dirty_limit * DN_PAGE_BYTES,
 		.fetched_bytes = cache->fetched_bytes,
 		.flushed_bytes = cache->flushed_bytes,
 	};
@@ -146,7 +161,7 @@ void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats)
 
 int dn_cache_index_fd(struct dn_cache *cache)
 {
-	return cache->pool.index_region.fd;
+	return cache->pool.arena->index_region.fd;
 }
 
 static const struct branch *conflict_find(const struct dn_cache *cache, const char *path,

@@ -1,7 +1,8 @@
-/* The cache libservice: one per service, over its backend, in memory that clients map.
+/* The cache libservice: one per backend, in memory that clients map.
  *
  * The cache is used through branches. Each is a layer rooted at one directory of the backend, with
- * one consistency mode; all draw on one budget.
+ * one consistency mode; all draw on one budget. The caches of a process lie in one arena, so that a
+ * client finds all their pages in one index.
  */
 #pragma once
 
@@ -11,6 +12,12 @@
 #include "ring/pages.h"
 
 #define DN_CACHE_MIN_BYTES ((uint64_t)16 << 20)
+#define DN_DIRTY_MIN_BYTES ((uint64_t)1 << 20)
+
+enum {
+	DN_CACHES_MAX = 16,
+	DN_WRITEBACK_AGE_DEFAULT_MS = 5000,
+};
 
 enum dn_consistency {
 	DN_IMMUTABLE, /* nobody changes it */
@@ -20,26 +27,63 @@ enum dn_consistency {
 
 struct dn_cache_config {
 	uint64_t budget_bytes;
-	unsigned writeback_age_ms; /* 0 for the default, 5 s */
+	unsigned writeback_age_ms; /* 0 for the default */
 	struct dn_keeper *keeper;  /* borrowed; the cache's names begin with "cache/" */
+	uint64_t dirty_bytes;	   /* at most half of the budget, which 0 gives */
+	uint32_t number;	   /* in its arena, below DN_CACHES_MAX; its heir has the same */
 };
 
 struct dn_cache_stats {
 	uint64_t budget_bytes;
 	uint64_t used_bytes;
 	uint64_t dirty_bytes;
+	uint64_t dirty_limit_bytes;
 	uint64_t fetched_bytes; /* read from the backend */
 	uint64_t flushed_bytes; /* written to it */
 };
 
+struct dn_arena;
 struct dn_cache;
 
-/* Takes over whatever dirty data and attributes a dead process left in the keeper. */
+/* The whole budget starts as the common share. */
+int dn_arena_create(struct dn_keeper *keeper, uint64_t budget_bytes, struct dn_arena **arena,
+		    struct dn_error *error);
+
+/* Whether a dead process left changes in the keeper for the cache of that number. */
+bool dn_arena_has_bequest(struct dn_arena *arena, uint32_t number);
+
+/* Takes the place of the dead process's arena. Cache 0 and those with bequests must be open, and
+ * nothing changed through them yet. */
+int dn_arena_settle(struct dn_arena *arena, struct dn_error *error);
+
+/* Every cache must have been destroyed. */
+void dn_arena_destroy(struct dn_arena *arena);
+
+/* Takes a budget for one cache out of the common share, rounding it down to whole segments. It
+ * frees that much memory, and may wait for write-back to do so. */
+int dn_arena_set_aside(struct dn_arena *arena, uint64_t *budget_bytes, struct dn_error *error);
+void dn_arena_give_back(struct dn_arena *arena, uint64_t budget_bytes);
+
+/* Makes a cache, which takes over its bequest. Its budget is one that was set aside, or 0 to draw
+ * on the common share; caches that do so may be destroyed only when all of them are idle. */
+int dn_cache_open(struct dn_arena *arena, struct dn_layer *backend,
+		  const struct dn_cache_config *config, struct dn_cache **cache,
+		  struct dn_error *error);
+
+/* Makes a cache with an arena of its own, and settles that. */
 int dn_cache_create(struct dn_layer *backend, const struct dn_cache_config *config,
 		    struct dn_cache **cache, struct dn_error *error);
 
+/* Writes back the inherited changes that lie in no branch. */
+int dn_cache_drain(struct dn_cache *cache);
+
 /* Every branch must have been destroyed. */
 void dn_cache_destroy(struct dn_cache *cache);
+
+/* Counts memory that is held elsewhere against the cache's budget, and frees as much. Gives -ENOSPC
+ * if under half of the budget would be left, and may wait for write-back. */
+int dn_cache_reserve(struct dn_cache *cache, uint64_t bytes);
+void dn_cache_release(struct dn_cache *cache, uint64_t bytes);
 
 /* Opens the directory at path; create makes it if it is missing. Immutable branches of one path
  * share everything, until the last is destroyed. An exclusive branch gives -EBUSY if it overlaps
@@ -50,7 +94,9 @@ int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consi
 
 void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats);
 
-/* The memfd of the page index, which every client may map. It stays the cache's. */
+/* The rest concern the cache's whole arena. */
+
+/* The memfd of the page index, which every client may map. It stays the arena's. */
 int dn_cache_index_fd(struct dn_cache *cache);
 
 /* Gives up to max segments that uid may map (DN_UID_PRIVATE: all), going round from slot first.

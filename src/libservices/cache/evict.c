@@ -3,7 +3,8 @@
  * In a segment of the domain that needs room it frees the clean frames that nobody has used since
  * it last came by. Another domain's segment helps only if it is emptied, so it is taken whole when
  * little of it is in use, and otherwise left alone. Clients write the hints, so a hint may delay
- * an eviction but never prevents one.
+ * an eviction but never prevents one. Each share has a hand of its own, and another pool's segment
+ * counts as another domain's.
  */
 #include "common/cleanup.h"
 #include "libservices/cache/state.h"
@@ -20,32 +21,32 @@ static bool hint_clear(_Atomic uint8_t *hint)
 /* Whether anyone used the group of frames that begins at first, since we last asked. */
 static bool group_was_used(struct pool *pool, uint32_t first)
 {
-	uint32_t number = first >> pool->index->hint_shift;
-	bool used = hint_clear(&pool->hints[number]);
+	uint32_t number = first >> pool->arena->index->hint_shift;
+	bool used = hint_clear(&pool->arena->hints[number]);
 
-	for (size_t i = 0; i < pool->client_count; i++)
-		used |= hint_clear(&pool->client_hints[i][number]);
+	for (size_t i = 0; i < pool->arena->client_count; i++)
+		used |= hint_clear(&pool->arena->client_hints[i][number]);
 	return used;
 }
 
 static struct block *frame_owner(const struct pool *pool, uint32_t frame)
 {
-	uint32_t owner = pool->owners[frame];
+	uint32_t owner = pool->arena->owners[frame];
 
-	return owner == OWNER_FREE || owner == OWNER_RESERVED ? NULL : &pool->blocks[owner];
+	return owner == OWNER_FREE || owner == OWNER_RESERVED ? NULL : &pool->arena->blocks[owner];
 }
 
-/* A file's lock comes before the pool's, so waiting for it means letting go of the pool's. */
+/* A file's lock comes before the arena's, so waiting for it means letting go of the arena's. */
 static void file_lock_from_pool(struct pool *pool, struct file *file)
 {
 	if (!pthread_mutex_trylock(&file->lock))
 		return;
 	file->pins++;
-	pthread_mutex_unlock(&pool->lock);
+	pthread_mutex_unlock(&pool->arena->lock);
 	pthread_mutex_lock(&file->lock);
-	pthread_mutex_lock(&pool->lock);
+	pthread_mutex_lock(&pool->arena->lock);
 	if (!--file->pins)
-		pthread_cond_broadcast(&pool->changed);
+		pthread_cond_broadcast(&pool->arena->changed);
 }
 
 /* Evicts the clean pages that frame's block has in the frames from there up to end. */
@@ -81,7 +82,7 @@ static void range_evict(struct pool *pool, uint32_t first, uint32_t end)
 
 static void own_segment_sweep(struct pool *pool, uint32_t first, bool force)
 {
-	uint32_t group = 1U << pool->index->hint_shift, end = first + segment_frames(pool);
+	uint32_t group = 1U << pool->arena->index->hint_shift, end = first + segment_frames(pool);
 	uint32_t cold = first;
 
 	for (uint32_t frame = first; frame < end; frame += group) {
@@ -95,11 +96,11 @@ static void own_segment_sweep(struct pool *pool, uint32_t first, bool force)
 
 static bool is_last_of_domain(const struct pool *pool, const struct segment *segment)
 {
-	for (uint32_t slot = 0; slot < pool->index->segment_slots; slot++) {
-		const struct segment *other = &pool->segments[slot];
+	for (uint32_t slot = 0; slot < pool->arena->index->segment_slots; slot++) {
+		const struct segment *other = &pool->arena->segments[slot];
 
 		if (other != segment && other->state == SEGMENT_LIVE &&
-		    other->domain == segment->domain)
+		    other->owner == segment->owner && other->domain == segment->domain)
 			return false;
 	}
 	return true;
@@ -108,7 +109,7 @@ static bool is_last_of_domain(const struct pool *pool, const struct segment *seg
 static void other_segment_sweep(struct pool *pool, uint32_t first, bool force)
 {
 	struct segment *segment = frame_segment(pool, first);
-	uint32_t group = 1U << pool->index->hint_shift, end = first + segment_frames(pool);
+	uint32_t group = 1U << pool->arena->index->hint_shift, end = first + segment_frames(pool);
 	uint32_t used = 0;
 
 	for (uint32_t frame = first; frame < end; frame += group)
@@ -124,54 +125,72 @@ static void other_segment_sweep(struct pool *pool, uint32_t first, bool force)
 
 void cache_evict_sweep(struct pool *pool, uint64_t domain, bool force)
 {
-	uint32_t slot = pool->hand;
-	const struct segment *segment = &pool->segments[slot];
+	const struct dn_arena *arena = pool->arena;
+	uint32_t slot = pool->share->hand;
+	const struct segment *segment = &arena->segments[slot];
 
-	pool->hand = (slot + 1) % pool->index->segment_slots;
-	if (segment->state != SEGMENT_LIVE)
+	pool->share->hand = (slot + 1) % arena->index->segment_slots;
+	if (!segment_in_share(segment, pool->share))
 		return;
-	if (segment->domain == domain && !segment->draining)
-		own_segment_sweep(pool, slot << pool->slot_shift, force);
+	if (segment->owner == pool && segment->domain == domain && !segment->draining)
+		own_segment_sweep(pool, slot << arena->slot_shift, force);
 	else
-		other_segment_sweep(pool, slot << pool->slot_shift, force);
+		other_segment_sweep(pool, slot << arena->slot_shift, force);
 }
 
-void cache_evict_drain(struct pool *pool, uint64_t domain)
+/* A pool that has segments of its own does not wait for another's backend. */
+struct pool *cache_evict_drain(struct pool *pool, uint64_t domain)
 {
-	struct segment *best = NULL;
+	const struct dn_arena *arena = pool->arena;
+	struct segment *own = NULL, *foreign = NULL;
+	bool has_any = false;
 
-	for (uint32_t slot = 0; slot < pool->index->segment_slots; slot++) {
-		struct segment *segment = &pool->segments[slot];
+	for (uint32_t slot = 0; slot < arena->index->segment_slots; slot++) {
+		struct segment *segment = &arena->segments[slot];
+		struct segment **best = segment->owner == pool ? &own : &foreign;
 
-		if (segment->state == SEGMENT_LIVE && segment->domain != domain &&
-		    (!best || segment->dirty_frames < best->dirty_frames))
-			best = segment;
+		has_any |= segment->owner == pool;
+		if (segment_in_share(segment, pool->share) &&
+		    (segment->owner != pool || segment->domain != domain) &&
+		    (!*best || segment->dirty_frames < (*best)->dirty_frames))
+			*best = segment;
 	}
-	if (best)
-		best->draining = true;
+	if (own)
+		own->draining = true;
+	if (foreign)
+		foreign->draining = true;
+	return foreign && !has_any ? foreign->owner : pool;
+}
+
+void cache_evict_segment(struct dn_arena *arena, uint32_t slot)
+{
+	struct segment *segment = &arena->segments[slot];
+
+	segment->draining = true;
+	range_evict(segment->owner, slot << arena->slot_shift, (slot + 1) << arena->slot_shift);
 }
 
 int dn_cache_hints_add(struct dn_cache *cache, _Atomic uint8_t *hints)
 {
-	struct pool *pool = &cache->pool;
+	struct dn_arena *arena = cache->pool.arena;
 
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&arena->lock);
 
-	if (pool->client_count == DN_COUNT(pool->client_hints))
+	if (arena->client_count == DN_COUNT(arena->client_hints))
 		return -ENOSPC;
-	pool->client_hints[pool->client_count++] = hints;
+	arena->client_hints[arena->client_count++] = hints;
 	return 0;
 }
 
 void dn_cache_hints_remove(struct dn_cache *cache, _Atomic uint8_t *hints)
 {
-	struct pool *pool = &cache->pool;
+	struct dn_arena *arena = cache->pool.arena;
 
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&arena->lock);
 
-	for (size_t i = 0; i < pool->client_count; i++) {
-		if (pool->client_hints[i] == hints) {
-			pool->client_hints[i] = pool->client_hints[--pool->client_count];
+	for (size_t i = 0; i < arena->client_count; i++) {
+		if (arena->client_hints[i] == hints) {
+			arena->client_hints[i] = arena->client_hints[--arena->client_count];
 			return;
 		}
 	}

@@ -38,8 +38,8 @@ struct ledger {
 	struct record records[];
 };
 
-/* Successive services keep their pools under alternate names, so that storing the ledger switches
- * from one to the other in a single step. */
+/* Successive services keep their arenas under alternate names, with the ledgers of all caches but
+ * the first. So storing that one, as LEDGER_NAME, switches everything over in a single step. */
 static inline const char *ledger_prefix(uint64_t epoch)
 {
 	return epoch % 2 ? "cache/odd/" : "cache/even/";

@@ -65,7 +65,7 @@ static struct node *node_create(struct dn_cache *cache, struct dn_node *lower,
 	if (!node)
 		return NULL;
 	*node = (struct node){
-		.file = {.lock = PTHREAD_MUTEX_INITIALIZER, .key = ++cache->last_key},
+		.file = {.lock = PTHREAD_MUTEX_INITIALIZER, .key = ++cache->pool.arena->last_key},
 		.changed = PTHREAD_COND_INITIALIZER,
 		.cache = cache,
 		.lower = lower,

@@ -7,8 +7,6 @@
 #include "libservices/cache/pool.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "common/cleanup.h"
@@ -20,118 +18,24 @@
 
 #define HUGE_PAGE_BYTES (2 * DN_MIB)
 
-struct kept_name {
-	char text[DN_KEEPER_NAME_MAX + 1];
-};
-
-static const char *index_name(struct kept_name *name, const char *prefix)
+static void segment_unmap(struct dn_arena *arena, uint32_t slot)
 {
-	snprintf(name->text, sizeof(name->text), "%sindex", prefix);
-	return name->text;
-}
+	struct dn_region *region = &arena->segments[slot].region;
 
-static const char *segment_name(struct kept_name *name, const char *prefix, uint32_t slot)
-{
-	snprintf(name->text, sizeof(name->text), "%s%u", prefix, slot);
-	return name->text;
-}
-
-int cache_kept_index(struct dn_keeper *keeper, const char *prefix)
-{
-	struct kept_name name;
-
-	return dn_keeper_get(keeper, index_name(&name, prefix));
-}
-
-int cache_kept_segment(struct dn_keeper *keeper, const char *prefix, uint32_t slot)
-{
-	struct kept_name name;
-
-	return dn_keeper_get(keeper, segment_name(&name, prefix, slot));
-}
-
-/* Small segments share the budget out finely; large ones cost a new process fewer mappings. */
-static uint64_t segment_size(uint64_t budget_bytes)
-{
-	uint64_t size = HUGE_PAGE_BYTES;
-
-	while (budget_bytes / size > (size < 8 * DN_MIB ? 64 : DN_SEGMENTS_MAX))
-		size *= 2;
-	return size;
-}
-
-static int index_create(struct pool *pool, uint64_t segment_bytes)
-{
-	/* Every block has a page, so blocks cannot run out before frames do. */
-	uint32_t block_count = pool->frame_count + 1, bucket_count = 1, hint_shift = 2;
-	struct kept_name name;
-
-	while (bucket_count < pool->frame_count)
-		bucket_count *= 2;
-	while (bucket_count >> hint_shift > DN_PAGE_HINTS)
-		hint_shift++;
-
-	size_t size = sizeof(*pool->index) + block_count * sizeof(struct dn_page_block) +
-		      bucket_count * sizeof(*pool->buckets);
-	int status =
-		dn_region_create(&pool->index_region, "danaus-index", size, DN_REGION_PUBLISHED);
-
-	if (status < 0)
-		return status;
-	pool->index = pool->index_region.base;
-	pool->index->segment_bytes = segment_bytes;
-	pool->index->segment_slots = pool->frame_count >> pool->slot_shift;
-	pool->index->block_count = block_count;
-	pool->index->bucket_count = bucket_count;
-	pool->index->hint_shift = hint_shift;
-	pool->buckets = (void *)&pool->index->blocks[block_count];
-	return dn_keeper_put(pool->keeper, index_name(&name, pool->prefix), pool->index_region.fd);
-}
-
-int cache_pool_init(struct pool *pool, uint64_t budget_bytes, struct dn_keeper *keeper,
-		    const char *prefix)
-{
-	uint64_t segment_bytes = segment_size(budget_bytes), slots = budget_bytes / segment_bytes;
-
-	pthread_mutex_init(&pool->lock, NULL);
-	pthread_cond_init(&pool->changed, NULL);
-	pool->keeper = keeper;
-	pool->prefix = prefix;
-	pool->slot_shift = __builtin_ctzll(segment_bytes / DN_PAGE_BYTES);
-	pool->frame_count = slots << pool->slot_shift;
-	pool->segments = calloc(slots, sizeof(*pool->segments));
-	pool->owners = calloc(pool->frame_count, sizeof(*pool->owners));
-	pool->blocks = calloc(pool->frame_count + 1, sizeof(*pool->blocks));
-	if (!pool->segments || !pool->owners || !pool->blocks)
-		return -ENOMEM;
-	return index_create(pool, segment_bytes);
-}
-
-void cache_pool_destroy(struct pool *pool)
-{
-	for (uint32_t slot = 0; pool->index && slot < pool->index->segment_slots; slot++)
-		dn_region_close(&pool->segments[slot].region);
-	dn_region_close(&pool->index_region);
-	free(pool->segments);
-	free(pool->owners);
-	free(pool->blocks);
-}
-
-static int segment_map(struct pool *pool, uint32_t slot)
-{
-	struct dn_region *region = &pool->segments[slot].region;
-	struct kept_name name;
-
-	segment_name(&name, pool->prefix, slot);
 	if (region->base)
-		dn_keeper_drop(pool->keeper, name.text);
+		dn_keeper_drop(arena->keeper, cache_segment_name(arena->prefix, slot).text);
 	dn_region_close(region);
+}
 
-	int status = dn_region_create(region, "danaus-cache", pool->index->segment_bytes,
+static int segment_map(struct dn_arena *arena, uint32_t slot)
+{
+	struct dn_region *region = &arena->segments[slot].region;
+	int status = dn_region_create(region, "danaus-cache", arena->index->segment_bytes,
 				      DN_REGION_PUBLISHED);
 
 	if (!status)
-		status = dn_keeper_put(pool->keeper, name.text, region->fd);
+		status = dn_keeper_put(arena->keeper, cache_segment_name(arena->prefix, slot).text,
+				       region->fd);
 	if (status < 0) {
 		dn_region_close(region);
 		return status;
@@ -143,53 +47,84 @@ static int segment_map(struct pool *pool, uint32_t slot)
 	return 0;
 }
 
+/* Tells the clients that the slot's segment is gone, and lets go of the lock. */
+static void change_begin(struct dn_arena *arena, uint32_t slot)
+{
+	struct segment *segment = &arena->segments[slot];
+
+	arena->index->generations[slot] = 0;
+	if (segment->state == SEGMENT_LIVE)
+		arena->index->retirements++;
+	segment->state = SEGMENT_CHANGING;
+	pthread_mutex_unlock(&arena->lock);
+	segment_unmap(arena, slot);
+}
+
+static void change_end(struct dn_arena *arena, uint32_t slot, bool live)
+{
+	struct segment *segment = &arena->segments[slot];
+
+	pthread_mutex_lock(&arena->lock);
+	pthread_cond_broadcast(&arena->changed);
+	segment->state = live ? SEGMENT_LIVE : SEGMENT_EMPTY;
+	segment->free_count = segment_frames(segment->owner);
+	segment->rover = 0;
+	segment->draining = false;
+	if (!++arena->generation)
+		arena->generation = 1;
+	if (live) {
+		arena->index->generations[slot] = arena->generation;
+	} else {
+		segment->owner->share->slots--;
+		segment->owner = NULL;
+	}
+}
+
+void cache_segment_retire(struct dn_arena *arena, uint32_t slot)
+{
+	change_begin(arena, slot);
+	change_end(arena, slot, false);
+}
+
 /* Puts a new segment in a slot with no frame in use. Lets go of the lock meanwhile. */
 static int segment_replace(struct pool *pool, uint32_t slot, uint64_t domain)
 {
-	struct segment *segment = &pool->segments[slot];
+	struct dn_arena *arena = pool->arena;
+	struct segment *segment = &arena->segments[slot];
 
-	pool->index->generations[slot] = 0;
-	if (segment->state == SEGMENT_LIVE)
-		pool->index->retirements++;
-	segment->state = SEGMENT_CHANGING;
+	pool->share->slots += segment->state == SEGMENT_EMPTY;
+	segment->owner = pool;
 	segment->domain = domain;
-	pthread_mutex_unlock(&pool->lock);
+	change_begin(arena, slot);
 
-	int status = segment_map(pool, slot);
+	int status = segment_map(arena, slot);
 
-	pthread_mutex_lock(&pool->lock);
-	pthread_cond_broadcast(&pool->changed);
-	segment->state = status < 0 ? SEGMENT_EMPTY : SEGMENT_LIVE;
-	segment->free_count = segment_frames(pool);
-	segment->rover = 0;
-	segment->draining = false;
-	if (!++pool->generation)
-		pool->generation = 1;
-	if (!status)
-		pool->index->generations[slot] = pool->generation;
+	change_end(arena, slot, !status);
 	return status;
 }
 
-static bool segment_serves(const struct segment *segment, uint64_t domain, uint32_t count)
+static bool segment_serves(const struct segment *segment, const struct pool *pool, uint64_t domain,
+			   uint32_t count)
 {
-	return segment->state == SEGMENT_LIVE && segment->domain == domain &&
-	       segment->free_count >= count && !segment->draining;
+	return segment->state == SEGMENT_LIVE && segment->owner == pool &&
+	       segment->domain == domain && segment->free_count >= count && !segment->draining;
 }
 
 /* Takes frames in order from the rover, so that a file's pages tend to be adjacent. */
 static void segment_take(struct pool *pool, uint32_t slot, uint32_t count, struct frames *frames)
 {
-	struct segment *segment = &pool->segments[slot];
+	struct dn_arena *arena = pool->arena;
+	struct segment *segment = &arena->segments[slot];
 
 	segment->free_count -= count;
 	pool->used_frames += count;
 	while (frames->count < count) {
-		uint32_t frame = slot << pool->slot_shift | segment->rover;
+		uint32_t frame = slot << arena->slot_shift | segment->rover;
 
 		segment->rover = (segment->rover + 1) & (segment_frames(pool) - 1);
-		if (pool->owners[frame] != OWNER_FREE)
+		if (arena->owners[frame] != OWNER_FREE)
 			continue;
-		pool->owners[frame] = OWNER_RESERVED;
+		arena->owners[frame] = OWNER_RESERVED;
 		frames->numbers[frames->count++] = frame;
 	}
 }
@@ -198,10 +133,10 @@ static bool frames_grab(struct pool *pool, uint64_t domain, uint32_t count, stru
 {
 	uint32_t *recent = &pool->recent[dn_mix(domain) % DN_COUNT(pool->recent)];
 
-	for (uint32_t i = 0, slots = pool->index->segment_slots; i < slots; i++) {
+	for (uint32_t i = 0, slots = pool->arena->index->segment_slots; i < slots; i++) {
 		uint32_t slot = (*recent + i) % slots;
 
-		if (segment_serves(&pool->segments[slot], domain, count)) {
+		if (segment_serves(&pool->arena->segments[slot], pool, domain, count)) {
 			segment_take(pool, slot, count, frames);
 			*recent = slot;
 			return true;
@@ -213,15 +148,18 @@ static bool frames_grab(struct pool *pool, uint64_t domain, uint32_t count, stru
 /* Returns a slot with no frame in use; or -EBUSY if domain is about to get one, or -ENOSPC. */
 static int slot_find(const struct pool *pool, uint64_t domain)
 {
+	const struct dn_arena *arena = pool->arena;
+	bool may_grow = pool->share->slots < share_slots_max(arena, pool->share);
 	int found = -ENOSPC;
 
-	for (int slot = (int)pool->index->segment_slots - 1; slot >= 0; slot--) {
-		const struct segment *segment = &pool->segments[slot];
+	for (int slot = (int)arena->index->segment_slots - 1; slot >= 0; slot--) {
+		const struct segment *segment = &arena->segments[slot];
 
-		if (segment->state == SEGMENT_CHANGING && segment->domain == domain)
+		if (segment->state == SEGMENT_CHANGING && segment->owner == pool &&
+		    segment->domain == domain)
 			return -EBUSY;
-		if (segment->state == SEGMENT_EMPTY ||
-		    (found < 0 && segment->state == SEGMENT_LIVE &&
+		if ((segment->state == SEGMENT_EMPTY && may_grow) ||
+		    (found < 0 && segment_in_share(segment, pool->share) &&
 		     segment->free_count == segment_frames(pool)))
 			found = slot;
 	}
@@ -230,47 +168,62 @@ static int slot_find(const struct pool *pool, uint64_t domain)
 
 static bool domain_has_segment(const struct pool *pool, uint64_t domain)
 {
-	for (uint32_t slot = 0; slot < pool->index->segment_slots; slot++) {
-		if (segment_serves(&pool->segments[slot], domain, 0))
+	for (uint32_t slot = 0; slot < pool->arena->index->segment_slots; slot++) {
+		if (segment_serves(&pool->arena->segments[slot], pool, domain, 0))
 			return true;
 	}
 	return false;
 }
 
-int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
+static int frames_find(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
 {
-	uint32_t sweeps = 0, lap = pool->index->segment_slots;
+	struct dn_arena *arena = pool->arena;
+	uint32_t sweeps = 0, lap = arena->index->segment_slots;
 	int failure = 0; /* to make a segment; then we make do with those there are */
 
-	frames->count = frames->used = 0;
-
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&arena->lock);
 
 	while (!frames_grab(pool, domain, count, frames)) {
 		int slot = failure ? -ENOSPC : slot_find(pool, domain);
 
-		if (slot >= 0) {
+		if (slot >= 0 && pool->share->slots > share_slots_max(arena, pool->share)) {
+			cache_segment_retire(arena, slot);
+		} else if (slot >= 0) {
 			failure = segment_replace(pool, slot, domain);
 		} else if (slot == -EBUSY) {
-			pthread_cond_wait(&pool->changed, &pool->lock);
+			pthread_cond_wait(&arena->changed, &arena->lock);
 		} else if (sweeps < 3 * lap) {
 			/* After two laps the hints are being set as fast as we clear them. */
 			cache_evict_sweep(pool, domain, sweeps++ >= 2 * lap);
 		} else if (failure) {
 			return domain_has_segment(pool, domain) ? -EAGAIN : -ENOMEM;
 		} else {
-			cache_evict_drain(pool, domain);
+			frames->obstacle = cache_evict_drain(pool, domain);
 			return -EAGAIN;
 		}
 	}
 	return 0;
 }
 
+int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
+{
+	frames->count = frames->used = 0;
+	frames->obstacle = pool;
+
+	int status = frames_find(pool, domain, count, frames);
+
+	if (frames->obstacle != pool)
+		cache_writeback_hurry(cache_of(frames->obstacle));
+	return status;
+}
+
 void cache_frame_free(struct pool *pool, uint32_t frame)
 {
-	pool->owners[frame] = OWNER_FREE;
-	frame_segment(pool, frame)->free_count++;
-	pool->used_frames--;
+	struct segment *segment = frame_segment(pool, frame);
+
+	pool->arena->owners[frame] = OWNER_FREE;
+	segment->free_count++;
+	segment->owner->used_frames--;
 }
 
 void cache_frames_give(struct pool *pool, struct frames *frames)
@@ -278,7 +231,7 @@ void cache_frames_give(struct pool *pool, struct frames *frames)
 	if (frames->used == frames->count)
 		return;
 
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&pool->arena->lock);
 
 	while (frames->used < frames->count)
 		cache_frame_free(pool, frames->numbers[frames->used++]);
@@ -287,14 +240,14 @@ void cache_frames_give(struct pool *pool, struct frames *frames)
 size_t dn_cache_lend_segments(struct dn_cache *cache, uint32_t uid, uint32_t first,
 			      struct dn_segment_id *ids, int *fds, size_t max)
 {
-	struct pool *pool = &cache->pool;
+	struct dn_arena *arena = cache->pool.arena;
 	size_t count = 0;
 
-	DN_GUARD(&pool->lock);
+	DN_GUARD(&arena->lock);
 
-	for (uint64_t i = 0, slots = pool->index->segment_slots; i < slots && count < max; i++) {
+	for (uint64_t i = 0, slots = arena->index->segment_slots; i < slots && count < max; i++) {
 		uint32_t slot = (first + i) % slots;
-		const struct segment *segment = &pool->segments[slot];
+		const struct segment *segment = &arena->segments[slot];
 
 		if (segment->state != SEGMENT_LIVE ||
 		    (uid != DN_UID_PRIVATE && segment->domain != uid &&
@@ -303,7 +256,7 @@ size_t dn_cache_lend_segments(struct dn_cache *cache, uint32_t uid, uint32_t fir
 		fds[count] = fcntl(segment->region.fd, F_DUPFD_CLOEXEC, 0);
 		if (fds[count] < 0)
 			break;
-		ids[count++] = (struct dn_segment_id){slot, pool->index->generations[slot]};
+		ids[count++] = (struct dn_segment_id){slot, arena->index->generations[slot]};
 	}
 	return count;
 }

@@ -1,9 +1,11 @@
-/* The pool: the memory that clients map, and which page of which file each frame of it holds.
+/* The arena: the memory that clients map, and which page of which file each frame of it holds. A
+ * pool is one cache's part of it.
  *
- * A segment belongs to one domain for life, and only that domain's clients may map it. A frame is
- * free, or reserved by the thread that took it, or owned by a block.
+ * A segment belongs to one pool and one domain for life, and only that domain's clients may map it.
+ * A frame is free, or reserved by the thread that took it, or owned by a block. Each pool draws its
+ * segments from a share of the slots, and evicts nothing outside that share.
  *
- * Locks. A file's lock guards its blocks, their entries and the bytes of their frames. The pool's
+ * Locks. A file's lock guards its blocks, their entries and the bytes of their frames. The arena's
  * lock, taken second, guards what is free and who owns what; no file data is copied under it.
  */
 #pragma once
@@ -27,7 +29,7 @@ struct file {
 	uint64_t key;
 	struct dn_table blocks;
 	struct block *dirty; /* those with a dirty page, the longest unsent first */
-	unsigned pins;	     /* evictors waiting for lock; guarded by the pool's */
+	unsigned pins;	     /* evictors waiting for lock; guarded by the arena's */
 };
 
 /* The service's side of the struct dn_page_block with the same index. The masks are of pages. */
@@ -35,7 +37,7 @@ struct block {
 	struct dn_link link;
 	struct file *file;
 	uint64_t number;
-	struct block *prev, *next; /* among the file's dirty blocks, or the pool's free ones */
+	struct block *prev, *next; /* among the file's dirty blocks, or the arena's free ones */
 	struct block *gathered;	   /* scratch for cache_file_erase() */
 	uint64_t sent_in;	   /* the last of the file's sendings to take a page from here */
 	uint16_t present;
@@ -52,6 +54,7 @@ enum segment_state {
 struct segment {
 	struct dn_region region;
 	enum segment_state state;
+	struct pool *owner; /* NULL if it is empty */
 	uint64_t domain;
 	uint32_t free_count;
 	uint32_t rover;		       /* where the search for free frames resumes */
@@ -63,30 +66,55 @@ struct segment {
 struct frames {
 	uint32_t count, used;
 	uint32_t numbers[DN_BLOCK_PAGES];
+	struct pool *obstacle; /* after -EAGAIN: whose write-back will make room */
+};
+
+/* Guarded by the arena's lock. */
+struct share {
+	uint64_t budget_bytes;
+	uint64_t reserved_bytes; /* of those, spent outside the arena */
+	uint32_t slots;		 /* that its pools have */
+	uint32_t hand;
 };
 
 struct pool {
+	struct dn_arena *arena;
+	struct share *share; /* its own, or the common one, whose pools end together */
+	uint64_t dirty_bytes_max;
+	_Atomic uint32_t frame_count; /* that its share allows */
+	_Atomic uint64_t dirty_pages;
+
+	/* Guarded by the arena's lock. */
+	struct pool *next;
+	struct share own_share;
+	uint32_t recent[64]; /* by a hash of the domain: the slot that it last took from */
+	uint64_t used_frames;
+	uint64_t reserved_bytes;
+};
+
+struct dn_arena {
 	struct dn_keeper *keeper;
-	const char *prefix; /* of our names in the keeper */
+	uint64_t epoch;		   /* how many services came before */
+	const char *prefix;	   /* of our names in the keeper */
+	_Atomic uint32_t bequests; /* a bit for each cache whose predecessor left changes */
+	int first_ledger;	   /* cache 0's, which stays that cache's */
 	struct dn_region index_region;
 	struct dn_page_index *index;
 	_Atomic uint32_t *buckets;
 	struct block *blocks;
 	struct segment *segments;
-	uint32_t slot_shift; /* log2 of the frames in a segment */
-	uint32_t frame_count;
+	uint32_t slot_shift;		      /* log2 of the frames in a segment */
 	_Atomic uint8_t hints[DN_PAGE_HINTS]; /* for the hits that the service itself serves */
-	_Atomic uint64_t dirty_pages;
+	_Atomic uint64_t last_key;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed; /* a segment was replaced, or a file unpinned */
-	uint32_t *owners;	/* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
+	struct pool *pools;
+	struct share common;
+	uint32_t *owners; /* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
 	struct block *free_blocks;
 	uint32_t blocks_touched;
 	uint32_t generation;
-	uint32_t hand;
-	uint32_t recent[64]; /* by a hash of the domain: the slot that it last took from */
-	uint64_t used_frames;
 	_Atomic uint8_t *client_hints[DN_IDENTITIES_MAX];
 	size_t client_count;
 };
@@ -96,12 +124,23 @@ struct pool {
 
 static inline struct segment *frame_segment(const struct pool *pool, uint32_t frame)
 {
-	return &pool->segments[frame >> pool->slot_shift];
+	return &pool->arena->segments[frame >> pool->arena->slot_shift];
 }
 
 static inline uint32_t segment_frames(const struct pool *pool)
 {
-	return (uint32_t)1 << pool->slot_shift;
+	return (uint32_t)1 << pool->arena->slot_shift;
+}
+
+/* With the arena's lock: how many segments its pools may have. */
+static inline uint32_t share_slots_max(const struct dn_arena *arena, const struct share *share)
+{
+	return (share->budget_bytes - share->reserved_bytes) / arena->index->segment_bytes;
+}
+
+static inline bool segment_in_share(const struct segment *segment, const struct share *share)
+{
+	return segment->state == SEGMENT_LIVE && segment->owner->share == share;
 }
 
 static inline char *frame_bytes(const struct pool *pool, uint32_t frame)
@@ -113,7 +152,7 @@ static inline char *frame_bytes(const struct pool *pool, uint32_t frame)
 static inline struct dn_page_block *block_published(const struct pool *pool,
 						    const struct block *block)
 {
-	return &pool->index->blocks[block - pool->blocks];
+	return &pool->arena->index->blocks[block - pool->arena->blocks];
 }
 
 /* Relaxed: entries change only under the file's lock, which the caller holds. */
@@ -155,30 +194,45 @@ static inline unsigned page_next(uint16_t *mask)
 	return page;
 }
 
+/* arena.c */
+
+struct kept_name {
+	char text[DN_KEEPER_NAME_MAX + 1];
+};
+
+/* The keeper's names for the parts of the arena under prefix. */
+struct kept_name cache_index_name(const char *prefix);
+struct kept_name cache_segment_name(const char *prefix, uint32_t slot);
+struct kept_name cache_ledger_name(const char *prefix, uint32_t number);
+
+/* shares.c */
+
+/* With budget_bytes 0 it joins the common share; else those were set aside for it. */
+void cache_pool_join(struct pool *pool, struct dn_arena *arena, uint64_t budget_bytes);
+/* Frees its segments, of which no frame is in use. */
+void cache_pool_leave(struct pool *pool);
+
 /* pool.c */
-
-int cache_pool_init(struct pool *pool, uint64_t budget_bytes, struct dn_keeper *keeper,
-		    const char *prefix);
-void cache_pool_destroy(struct pool *pool);
-
-/* The keeper's descriptor for the pool under prefix, or -ENOENT. */
-int cache_kept_index(struct dn_keeper *keeper, const char *prefix);
-int cache_kept_segment(struct dn_keeper *keeper, const char *prefix, uint32_t slot);
 
 /* Reserves count frames, evicting if it must; hold no file's lock. Gives -EAGAIN if dirty or
  * reserved frames are in the way, or -ENOMEM. */
 int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames);
 /* Frees those that were not used. */
 void cache_frames_give(struct pool *pool, struct frames *frames);
-/* With the pool's lock. */
+/* With the arena's lock. */
 void cache_frame_free(struct pool *pool, uint32_t frame);
+/* With that lock, which it lets go of meanwhile: frees a segment of which no frame is in use. */
+void cache_segment_retire(struct dn_arena *arena, uint32_t slot);
 
-/* evict.c, with the pool's lock, which a sweep lets go of at times. */
+/* evict.c, with the arena's lock, which a sweep lets go of at times. */
 
 /* Moves the clock's hand over one segment, to make room for domain. force ignores the hints. */
 void cache_evict_sweep(struct pool *pool, uint64_t domain, bool force);
-/* Stops new dirt from reaching the segment that write-back will free soonest. */
-void cache_evict_drain(struct pool *pool, uint64_t domain);
+/* Stops new dirt from reaching the segment that write-back will free soonest, and returns whose
+ * write-back that is. */
+struct pool *cache_evict_drain(struct pool *pool, uint64_t domain);
+/* Stops new dirt from reaching a live segment, and evicts what is clean in it. */
+void cache_evict_segment(struct dn_arena *arena, uint32_t slot);
 
 /* blocks.c, with the file's lock. */
 
@@ -196,7 +250,7 @@ struct block *cache_block_attach(struct pool *pool, struct file *file, uint64_t 
 void cache_block_move(struct pool *pool, struct block *block, uint16_t pages,
 		      struct frames *frames);
 
-/* Forgets pages, dirty or not, and the block with its last. The second needs the pool's lock. */
+/* Forgets pages, dirty or not, and the block with its last. The second needs the arena's lock. */
 void cache_block_drop(struct pool *pool, struct block *block, uint16_t pages);
 void cache_block_drop_locked(struct pool *pool, struct block *block, uint16_t pages);
 

@@ -1,7 +1,7 @@
 /* Taking over from a service that died.
  *
- * Its pool is sealed, so we copy the dirty pages into ours, as ordinary writes. Until our ledger
- * replaces its own in the keeper we have changed nothing of its, and our successor would start from
+ * Its arena is sealed, so we copy the dirty pages into ours, as ordinary writes. Until ours is
+ * settled we have changed nothing of its, and our successor would start from
  * the same place. The files become orphans: dirty nodes without a branch, which write-back treats
  * like any others, and which an exclusive branch adopts when a lookup meets them.
  */
@@ -103,7 +103,8 @@ static int page_restore(struct recovery *recovery, const struct survivor *surviv
 	if (offset >= size)
 		return 0;
 	if (!segment->base) {
-		int fd = cache_kept_segment(recovery->cache->pool.keeper, recovery->prefix, slot);
+		int fd = dn_keeper_get(recovery->cache->pool.arena->keeper,
+				       cache_segment_name(recovery->prefix, slot).text);
 		int status = fd < 0 ? fd : dn_region_open(segment, fd, DN_REGION_PUBLISHED);
 
 		if (status < 0)
@@ -135,7 +136,8 @@ static int block_restore(struct recovery *recovery, const struct dn_page_block *
 
 static int pages_restore(struct recovery *recovery)
 {
-	int fd = cache_kept_index(recovery->cache->pool.keeper, recovery->prefix);
+	int fd = dn_keeper_get(recovery->cache->pool.arena->keeper,
+			       cache_index_name(recovery->prefix).text);
 	int status = fd < 0 ? fd : dn_region_open(&recovery->index, fd, DN_REGION_PUBLISHED);
 	const struct dn_page_index *index = recovery->index.base;
 

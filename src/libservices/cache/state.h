@@ -1,6 +1,6 @@
 /* What the parts of the cache share.
  *
- * Locks, in order: a node's (two directories by address), then either the cache's or the pool's.
+ * Locks, in order: a node's (two directories by address), then either the cache's or the arena's.
  * None is held across a call to the backend or a wait for write-back. To keep others out for that
  * long there are claims: on a name, on pages being fetched, on sending a file, on a whole file.
  */
@@ -58,6 +58,7 @@ struct node {
 	bool sending;
 	bool idle_owed; /* tell the backend that the file is idle, once it is clean */
 	bool exclusive; /* see cache_node_exclude() */
+	bool held;	/* the backend may have the file open: see flush.c */
 
 	/* Changed under both locks. */
 	struct record *record; /* NULL if the node is clean */
@@ -75,15 +76,16 @@ struct node {
 
 struct dn_cache {
 	struct dn_layer *backend;
-	uint64_t budget_bytes;
+	uint32_t number;
+	bool owns_arena;
 	uint64_t age_ns;
-	uint64_t dirty_limit; /* in pages */
+	_Atomic uint64_t dirty_limit; /* in pages; it follows the pool's share */
 	struct pool pool;
 	struct bounce_store bounces;
 	struct crew readers, writers;
 	struct dn_region ledger_region;
 	struct ledger *ledger;
-	_Atomic uint64_t last_key, fetched_bytes, flushed_bytes, name_bytes;
+	_Atomic uint64_t fetched_bytes, flushed_bytes, name_bytes;
 	_Atomic size_t orphans; /* nodes without a branch */
 
 	pthread_mutex_t branches_lock; /* comes before all others */
@@ -110,6 +112,11 @@ struct dn_cache {
 	unsigned purges;     /* waiting for the next to be 0 */
 	size_t nodes_in_use; /* by write-back, or on their way out */
 };
+
+static inline struct dn_cache *cache_of(struct pool *pool)
+{
+	return DN_CONTAINER(pool, struct dn_cache, pool);
+}
 
 static inline struct branch *branch_of(struct dn_layer *layer)
 {
@@ -256,6 +263,16 @@ void cache_writeback_hurry(struct dn_cache *cache);
 void cache_writeback_schedule(struct node *node);
 /* Like cache_flush_node(), for a branch, or for the orphans. */
 int cache_writeback_branch(struct dn_cache *cache, struct branch *branch, bool durable);
+
+/* arena.c */
+
+/* Maps the ledger that the last service had for a cache. Gives -ENOENT, unexplained, for none. */
+int cache_old_ledger_open(const struct dn_arena *arena, uint32_t number, struct dn_region *old,
+			  struct dn_error *error);
+/* Leaves the keeper as it is. */
+void cache_arena_free(struct dn_arena *arena);
+/* Explains status, and returns it. */
+int cache_setup_failed(int status, struct dn_error *error);
 
 /* recover.c */
 

@@ -60,7 +60,7 @@ static int room_await(struct piece *piece, uint32_t count)
 	if (count)
 		status = cache_frames_take(&cache->pool, piece->domain, count, &piece->frames);
 	if (status == -EAGAIN)
-		status = cache_writeback_await(cache);
+		status = cache_writeback_await(count ? cache_of(piece->frames.obstacle) : cache);
 	node_lock(piece->node);
 	return status < 0 ? status : LOOK_AGAIN;
 }

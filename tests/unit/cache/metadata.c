@@ -95,7 +95,7 @@ static void assert_refused(struct rig *rig, const char *path, enum dn_consistenc
 static void bad_branches_and_budgets_are_explained(void **state)
 {
 	struct rig *rig = *state;
-	struct dn_cache_config config = {DN_MIB, 0, rig->keeper};
+	struct dn_cache_config config = {.budget_bytes = DN_MIB, .keeper = rig->keeper};
 	struct dn_cache *cache;
 	struct dn_error error;
 

@@ -194,7 +194,8 @@ static void a_truncation_that_did_not_reach_the_backend_takes_nothing(void **sta
 static void a_failed_recovery_loses_nothing(void **state)
 {
 	struct scene *scene = *state;
-	struct dn_cache_config config = {DN_CACHE_MIN_BYTES, 0, scene->keeper};
+	struct dn_cache_config config = {.budget_bytes = DN_CACHE_MIN_BYTES,
+					 .keeper = scene->keeper};
 	struct dn_layer *backend = faulty_create(scene->disk);
 	struct dn_cache *cache;
 	struct dn_error error;

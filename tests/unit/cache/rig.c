@@ -6,7 +6,8 @@
 struct rig *rig_create_on(struct dn_layer *disk, struct dn_keeper *keeper, uint64_t budget_bytes,
 			  unsigned age_ms)
 {
-	struct dn_cache_config config = {budget_bytes, age_ms, keeper};
+	struct dn_cache_config config = {
+		.budget_bytes = budget_bytes, .writeback_age_ms = age_ms, .keeper = keeper};
 	struct rig *rig = calloc(1, sizeof(*rig));
 	struct dn_error error;
 

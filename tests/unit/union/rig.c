@@ -53,7 +53,9 @@ void rig_open(struct rig *rig)
 		return;
 	rig->keeper = dn_keeper_create(-1);
 
-	struct dn_cache_config config = {DN_CACHE_MIN_BYTES, NEVER_MS, rig->keeper};
+	struct dn_cache_config config = {.budget_bytes = DN_CACHE_MIN_BYTES,
+					 .writeback_age_ms = NEVER_MS,
+					 .keeper = rig->keeper};
 
 	if (dn_cache_create(rig->disk, &config, &rig->cache, &rig->error))
 		fail_msg("%s", rig->error.text);

@@ -1,0 +1,235 @@
+/* The life of the arena: its index, and its succession to the last service's. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "libservices/cache/state.h"
+
+#define BUDGET_MAX_BYTES (2048 * DN_GIB) /* frames must fit an entry */
+#define SEGMENT_MIN_BYTES (2 * DN_MIB)	 /* a huge page */
+#define KEYS_PER_EPOCH ((uint64_t)1 << 44)
+
+struct kept_name cache_index_name(const char *prefix)
+{
+	struct kept_name name;
+
+	snprintf(name.text, sizeof(name.text), "%sindex", prefix);
+	return name;
+}
+
+struct kept_name cache_segment_name(const char *prefix, uint32_t slot)
+{
+	struct kept_name name;
+
+	snprintf(name.text, sizeof(name.text), "%s%u", prefix, slot);
+	return name;
+}
+
+struct kept_name cache_ledger_name(const char *prefix, uint32_t number)
+{
+	struct kept_name name = {LEDGER_NAME};
+
+	if (number)
+		snprintf(name.text, sizeof(name.text), "%sledger%u", prefix, number);
+	return name;
+}
+
+int cache_setup_failed(int status, struct dn_error *error)
+{
+	return dn_fail(error, status,
+		       "cannot set up the cache: %s; check the limits on memory and open files",
+		       strerror(-status));
+}
+
+int cache_old_ledger_open(const struct dn_arena *arena, uint32_t number, struct dn_region *old,
+			  struct dn_error *error)
+{
+	int fd = dn_keeper_get(arena->keeper,
+			       cache_ledger_name(ledger_prefix(arena->epoch - 1), number).text);
+
+	if (fd < 0)
+		return fd;
+
+	int status = dn_region_open(old, fd, DN_REGION_KEPT);
+
+	if (status < 0)
+		return dn_fail(error, status, "cannot map the last service's cache: %s",
+			       strerror(-status));
+	if (((const struct ledger *)old->base)->format != LEDGER_FORMAT)
+		return dn_fail(
+			error, -EPROTO,
+			"the last service was another version of Danaus, whose cache this one "
+			"cannot read; put that version back until the pool has stopped");
+	return 0;
+}
+
+static bool ledger_has_changes(const struct ledger *ledger)
+{
+	/* Records come into use in order, and one that has been used has a mode. */
+	for (uint32_t i = 0; i < ledger->record_count && ledger->records[i].mode; i++)
+		if (ledger->records[i].key)
+			return true;
+	return false;
+}
+
+/* The first ledger tells the epoch, and so the names of the others. */
+static int bequests_find(struct dn_arena *arena, struct dn_error *error)
+{
+	for (uint32_t number = 0; number < (arena->epoch ? DN_CACHES_MAX : 1); number++) {
+		struct dn_region old = {0};
+		int status = cache_old_ledger_open(arena, number, &old, error);
+
+		if (!status && !number)
+			arena->epoch = ((const struct ledger *)old.base)->epoch + 1;
+		if (!status && ledger_has_changes(old.base))
+			arena->bequests |= 1U << number;
+		dn_region_close(&old);
+		if (status < 0 && status != -ENOENT)
+			return status;
+	}
+	return 0;
+}
+
+/* Frees the last service's segments that hold nothing dirty, before ours begin to take memory. */
+static void clean_segments_drop(const struct dn_arena *arena)
+{
+	const char *prefix = ledger_prefix(arena->epoch - 1);
+	int fd = dn_keeper_get(arena->keeper, cache_index_name(prefix).text);
+	bool dirty[DN_SEGMENTS_MAX] = {false};
+	struct dn_region region = {0};
+
+	if (fd < 0 || dn_region_open(&region, fd, DN_REGION_PUBLISHED) < 0)
+		return;
+
+	const struct dn_page_index *index = region.base;
+
+	for (uint32_t i = 1; i < index->block_count && index->blocks[i].version; i++) {
+		for (unsigned page = 0; page < DN_BLOCK_PAGES; page++) {
+			uint32_t entry = index->blocks[i].entries[page];
+			uint64_t at = ((entry & DN_ENTRY_FRAME) - 1) * DN_PAGE_BYTES;
+
+			if (entry & DN_ENTRY_DIRTY && at / index->segment_bytes < DN_SEGMENTS_MAX)
+				dirty[at / index->segment_bytes] = true;
+		}
+	}
+	for (uint32_t slot = 0; slot < dn_min(index->segment_slots, DN_SEGMENTS_MAX); slot++)
+		if (!dirty[slot])
+			dn_keeper_drop(arena->keeper, cache_segment_name(prefix, slot).text);
+	dn_region_close(&region);
+}
+
+/* Small segments share the budget out finely; large ones cost a new process fewer mappings. */
+static uint64_t segment_size(uint64_t budget_bytes)
+{
+	uint64_t size = SEGMENT_MIN_BYTES;
+
+	while (budget_bytes / size > (size < 8 * DN_MIB ? 64 : DN_SEGMENTS_MAX))
+		size *= 2;
+	return size;
+}
+
+static int index_create(struct dn_arena *arena, uint64_t segment_bytes, uint32_t frame_count)
+{
+	/* Every block has a page, so blocks cannot run out before frames do. */
+	uint32_t block_count = frame_count + 1, bucket_count = 1, hint_shift = 2;
+
+	while (bucket_count < frame_count)
+		bucket_count *= 2;
+	while (bucket_count >> hint_shift > DN_PAGE_HINTS)
+		hint_shift++;
+
+	size_t size = sizeof(*arena->index) + block_count * sizeof(struct dn_page_block) +
+		      bucket_count * sizeof(*arena->buckets);
+	int status =
+		dn_region_create(&arena->index_region, "danaus-index", size, DN_REGION_PUBLISHED);
+
+	if (status < 0)
+		return status;
+	arena->index = arena->index_region.base;
+	arena->index->segment_bytes = segment_bytes;
+	arena->index->segment_slots = frame_count >> arena->slot_shift;
+	arena->index->block_count = block_count;
+	arena->index->bucket_count = bucket_count;
+	arena->index->hint_shift = hint_shift;
+	arena->buckets = (void *)&arena->index->blocks[block_count];
+	return dn_keeper_put(arena->keeper, cache_index_name(arena->prefix).text,
+			     arena->index_region.fd);
+}
+
+static int arena_build(struct dn_arena *arena, uint64_t budget_bytes)
+{
+	uint64_t segment_bytes = segment_size(budget_bytes), slots = budget_bytes / segment_bytes;
+	uint32_t frame_count = slots * (segment_bytes / DN_PAGE_BYTES);
+
+	arena->prefix = ledger_prefix(arena->epoch);
+	arena->last_key = arena->epoch * KEYS_PER_EPOCH;
+	arena->common.budget_bytes = budget_bytes;
+	arena->slot_shift = __builtin_ctzll(segment_bytes / DN_PAGE_BYTES);
+	/* A predecessor may have died while it was doing the same. */
+	dn_keeper_sweep(arena->keeper, arena->prefix, NULL);
+	if (arena->epoch)
+		clean_segments_drop(arena);
+	arena->segments = calloc(slots, sizeof(*arena->segments));
+	arena->owners = calloc(frame_count, sizeof(*arena->owners));
+	arena->blocks = calloc(frame_count + 1, sizeof(*arena->blocks));
+	if (!arena->segments || !arena->owners || !arena->blocks)
+		return -ENOMEM;
+	return index_create(arena, segment_bytes, frame_count);
+}
+
+int dn_arena_create(struct dn_keeper *keeper, uint64_t budget_bytes, struct dn_arena **arena,
+		    struct dn_error *error)
+{
+	if (budget_bytes < DN_CACHE_MIN_BYTES || budget_bytes > BUDGET_MAX_BYTES)
+		return dn_fail(error, -EINVAL, "a cache of %llu bytes will not do; give 16M to 2T",
+			       (unsigned long long)budget_bytes);
+
+	struct dn_arena *made = calloc(1, sizeof(*made));
+
+	if (!made)
+		return dn_fail(error, -ENOMEM, "no memory for the cache");
+	made->keeper = keeper;
+	pthread_mutex_init(&made->lock, NULL);
+	pthread_cond_init(&made->changed, NULL);
+
+	int status = bequests_find(made, error);
+
+	if (!status && (status = arena_build(made, budget_bytes)) < 0)
+		cache_setup_failed(status, error);
+	if (status < 0)
+		cache_arena_free(made);
+	else
+		*arena = made;
+	return status;
+}
+
+bool dn_arena_has_bequest(struct dn_arena *arena, uint32_t number)
+{
+	return arena->bequests >> number & 1;
+}
+
+int dn_arena_settle(struct dn_arena *arena, struct dn_error *error)
+{
+	int status = dn_keeper_put(arena->keeper, LEDGER_NAME, arena->first_ledger);
+
+	if (status < 0)
+		return cache_setup_failed(status, error);
+	arena->bequests = 0;
+	dn_keeper_sweep(arena->keeper, ledger_prefix(arena->epoch - 1), NULL);
+	return 0;
+}
+
+void cache_arena_free(struct dn_arena *arena)
+{
+	dn_region_close(&arena->index_region);
+	free(arena->segments);
+	free(arena->owners);
+	free(arena->blocks);
+	free(arena);
+}
+
+void dn_arena_destroy(struct dn_arena *arena)
+{
+	dn_keeper_sweep(arena->keeper, "cache/", NULL);
+	cache_arena_free(arena);
+}

@@ -1,0 +1,179 @@
+/* Dividing the arena's budget.
+ *
+ * A share's pools never have more segments than its budget pays for, and the budgets add up to the
+ * arena's. So a share always finds the slots that it is owed, and whoever lowers a budget frees the
+ * difference before anybody else may use it.
+ */
+#include <string.h>
+#include <utlist.h>
+
+#include "common/cleanup.h"
+#include "libservices/cache/state.h"
+
+/* One for pages that anybody may map, and one for the rest. */
+#define SHARE_SLOTS_MIN 2
+
+/* With the arena's lock, as are the next three. */
+static void limits_update(struct dn_arena *arena)
+{
+	for (struct pool *pool = arena->pools; pool; pool = pool->next) {
+		uint32_t frames = share_slots_max(arena, pool->share) << arena->slot_shift;
+		uint64_t wanted = pool->dirty_bytes_max / DN_PAGE_BYTES;
+
+		pool->frame_count = frames;
+		cache_of(pool)->dirty_limit = wanted ? dn_min(wanted, frames / 2) : frames / 2;
+	}
+}
+
+static bool is_sooner_free(const struct segment *a, const struct segment *b)
+{
+	if (a->dirty_frames != b->dirty_frames)
+		return a->dirty_frames < b->dirty_frames;
+	return a->draining != b->draining ? a->draining : a->free_count > b->free_count;
+}
+
+/* Returns -1 if all of the share's segments are changing. */
+static int victim_choose(const struct dn_arena *arena, const struct share *share)
+{
+	int best = -1;
+
+	for (int slot = 0; slot < (int)arena->index->segment_slots; slot++)
+		if (segment_in_share(&arena->segments[slot], share) &&
+		    (best < 0 || is_sooner_free(&arena->segments[slot], &arena->segments[best])))
+			best = slot;
+	return best;
+}
+
+/* Frees what the share has beyond its budget. Lets go of the lock at times. */
+static int share_shrink(struct dn_arena *arena, struct share *share)
+{
+	int status = 0;
+
+	limits_update(arena);
+	while (!status && share->slots > share_slots_max(arena, share)) {
+		int slot = victim_choose(arena, share);
+
+		if (slot < 0) {
+			pthread_cond_wait(&arena->changed, &arena->lock);
+			continue;
+		}
+
+		struct segment *segment = &arena->segments[slot];
+		struct pool *owner = segment->owner;
+
+		cache_evict_segment(arena, slot);
+		if (!segment_in_share(segment, share))
+			continue;
+		if (segment->free_count == segment_frames(owner)) {
+			cache_segment_retire(arena, slot);
+			continue;
+		}
+		pthread_mutex_unlock(&arena->lock);
+		status = cache_writeback_await(cache_of(owner));
+		pthread_mutex_lock(&arena->lock);
+	}
+	return status;
+}
+
+void cache_pool_join(struct pool *pool, struct dn_arena *arena, uint64_t budget_bytes)
+{
+	DN_GUARD(&arena->lock);
+
+	pool->arena = arena;
+	pool->own_share.budget_bytes = budget_bytes;
+	pool->share = budget_bytes ? &pool->own_share : &arena->common;
+	LL_PREPEND(arena->pools, pool);
+	limits_update(arena);
+}
+
+void cache_pool_leave(struct pool *pool)
+{
+	struct dn_arena *arena = pool->arena;
+
+	DN_GUARD(&arena->lock);
+
+	for (uint32_t slot = 0; slot < arena->index->segment_slots; slot++)
+		if (arena->segments[slot].owner == pool)
+			cache_segment_retire(arena, slot);
+	LL_DELETE(arena->pools, pool);
+}
+
+int dn_arena_set_aside(struct dn_arena *arena, uint64_t *budget_bytes, struct dn_error *error)
+{
+	uint64_t segment_bytes = arena->index->segment_bytes;
+	uint64_t least = dn_max(DN_CACHE_MIN_BYTES, SHARE_SLOTS_MIN * segment_bytes);
+	uint64_t bytes = *budget_bytes - *budget_bytes % segment_bytes;
+	struct share *common = &arena->common;
+
+	if (bytes < least)
+		return dn_fail(error, -EINVAL,
+			       "the pool's cache is divided in steps of %juM; give at least %juM",
+			       segment_bytes / DN_MIB, least / DN_MIB);
+
+	DN_GUARD(&arena->lock);
+	uint64_t unreserved = common->budget_bytes - common->reserved_bytes;
+	uint64_t spare = unreserved - dn_min(unreserved, least);
+
+	if (bytes > spare)
+		return dn_fail(error, -ENOSPC,
+			       "the pool's cache has only %juM to spare, as the default service "
+			       "keeps %juM; ask for less, remove another service, or create the "
+			       "pool with a larger --cache",
+			       (spare - spare % segment_bytes) / DN_MIB, least / DN_MIB);
+	common->budget_bytes -= bytes;
+
+	int status = share_shrink(arena, common);
+
+	if (status < 0) {
+		common->budget_bytes += bytes;
+		limits_update(arena);
+		return dn_fail(error, status,
+			       "cannot free that much of the pool's cache, as its changes cannot "
+			       "be written back: %s; check the backend",
+			       strerror(-status));
+	}
+	*budget_bytes = bytes;
+	return 0;
+}
+
+void dn_arena_give_back(struct dn_arena *arena, uint64_t budget_bytes)
+{
+	DN_GUARD(&arena->lock);
+
+	arena->common.budget_bytes += budget_bytes;
+	limits_update(arena);
+}
+
+int dn_cache_reserve(struct dn_cache *cache, uint64_t bytes)
+{
+	struct dn_arena *arena = cache->pool.arena;
+	struct share *share = cache->pool.share;
+
+	DN_GUARD(&arena->lock);
+	uint64_t unreserved = share->budget_bytes - share->reserved_bytes;
+	uint64_t least =
+		dn_max(share->budget_bytes / 2, SHARE_SLOTS_MIN * arena->index->segment_bytes);
+
+	if (bytes > unreserved || unreserved - bytes < least)
+		return -ENOSPC;
+	share->reserved_bytes += bytes;
+
+	int status = share_shrink(arena, share);
+
+	if (status < 0) {
+		share->reserved_bytes -= bytes;
+		limits_update(arena);
+		return status;
+	}
+	cache->pool.reserved_bytes += bytes;
+	return 0;
+}
+
+void dn_cache_release(struct dn_cache *cache, uint64_t bytes)
+{
+	DN_GUARD(&cache->pool.arena->lock);
+
+	cache->pool.share->reserved_bytes -= bytes;
+	cache->pool.reserved_bytes -= bytes;
+	limits_update(cache->pool.arena);
+}

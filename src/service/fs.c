@@ -1,0 +1,311 @@
+#include "service/fs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/thread.h"
+#include "libservices/ceph/ceph.h"
+#include "libservices/dir/dir.h"
+#include "service/instance.h"
+
+enum {
+	/* Less than a command waits, so that it gets the backend's own explanation. */
+	CONNECT_TIMEOUT_S = 10,
+	RECONNECT_PAUSE_S = 1,
+	GET_TIMEOUT_MS = 3000,
+};
+
+int dn_fs_load(struct dn_service *service, uint32_t number, struct dn_fs **fs,
+	       struct dn_error *error)
+{
+	struct dn_fs *made = calloc(1, sizeof(*made));
+	int status = made ? dn_fs_record_load(&service->pool, number, &made->storage, &made->config,
+					      error)
+			  : dn_fail(error, -ENOMEM, "out of memory");
+
+	if (status < 0) {
+		free(made);
+		return status;
+	}
+	made->service = service;
+	made->number = number;
+	made->name = made->config.name;
+	*fs = made;
+	return 0;
+}
+
+void dn_fs_free(struct dn_fs *fs)
+{
+	json_decref(fs->storage);
+	free(fs);
+}
+
+/* An impatient caller has a command waiting for it, which may ask for a new directory. */
+static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
+{
+	const struct dn_backend_config *config = &fs->config.backend;
+	const struct dn_dir_config dir = {.path = config->path};
+	const struct dn_ceph_config ceph = {
+		.path = config->path,
+		.conf = config->conf,
+		.id = config->id,
+		.keyring = config->keyring,
+		.fs = config->fs,
+		.session = config->session,
+		.create = !patient,
+		.timeout_s = patient ? 0 : CONNECT_TIMEOUT_S,
+	};
+	struct dn_layer *backend;
+	int status = config->ceph ? dn_ceph_create(&ceph, &backend, error)
+				  : dn_dir_create(&dir, &backend, error);
+
+	if (status < 0)
+		return status;
+	backend->realm = fs->number;
+	fs->backend = backend;
+	return 0;
+}
+
+static int cache_open(struct dn_fs *fs, struct dn_error *error)
+{
+	const struct dn_cache_config config = {
+		.budget_bytes = fs->config.cache_bytes,
+		.writeback_age_ms = fs->config.writeback.age_ms,
+		.dirty_bytes = fs->config.writeback.dirty_bytes,
+		.number = fs->number,
+	};
+
+	return dn_cache_open(fs->service->arena, fs->backend, &config, &fs->cache, error);
+}
+
+int dn_fs_open(struct dn_fs *fs, struct dn_error *error)
+{
+	int status = backend_open(fs, false, error);
+
+	return status < 0 ? status : cache_open(fs, error);
+}
+
+void dn_fs_close(struct dn_fs *fs)
+{
+	if (fs->cache)
+		dn_cache_destroy(fs->cache);
+	if (fs->backend)
+		DN_CALL(fs->backend, destroy);
+	fs->cache = NULL;
+	fs->backend = NULL;
+}
+
+/* Returns false, and changes nothing, if the service has been removed meanwhile. */
+static bool state_set(struct dn_fs *fs, enum dn_fs_state state, const struct dn_error *trouble)
+{
+	DN_GUARD(&fs->service->lock);
+
+	if (fs->disowned)
+		return false;
+	if (state == DN_FS_CONNECTING && strcmp(trouble->text, fs->trouble.text))
+		dn_log("waiting for the backend of service '%s': %s", fs->name, trouble->text);
+	fs->state = state;
+	fs->trouble = *trouble;
+	pthread_cond_broadcast(&fs->service->changed);
+	return true;
+}
+
+static void *fs_connect(void *argument)
+{
+	static const struct dn_error none;
+	struct dn_fs *fs = argument;
+	bool patient = fs->service->restarts || !fs->needed;
+
+	for (;; sleep(RECONNECT_PAUSE_S)) {
+		struct dn_error error = {""};
+		int status = fs->backend ? 0 : backend_open(fs, patient, &error);
+		bool fatal = fs->needed && (!status || !patient);
+
+		if (!status && !state_set(fs, DN_FS_OPENING, &none))
+			break;
+		if (!status)
+			status = cache_open(fs, &error);
+		if (!status || fatal) {
+			state_set(fs, status < 0 ? DN_FS_FAILED : DN_FS_RUNNING,
+				  status < 0 ? &error : &none);
+			return NULL;
+		}
+		if (!state_set(fs, DN_FS_CONNECTING, &error))
+			break;
+	}
+	dn_fs_close(fs);
+	dn_fs_free(fs);
+	return NULL;
+}
+
+struct dn_fs *dn_fs_find(const struct dn_service *service, const char *name)
+{
+	for (uint32_t number = 0; number < DN_FS_MAX; number++) {
+		struct dn_fs *fs = service->filesystems[number];
+
+		if (fs && !strcmp(fs->name, name ? name : DN_FS_DEFAULT))
+			return fs;
+	}
+	return NULL;
+}
+
+int dn_fs_get(struct dn_service *service, const char *name, struct dn_fs **fs,
+	      struct dn_error *error)
+{
+	uint64_t deadline_ns = dn_monotonic_ns() + GET_TIMEOUT_MS * DN_NS_PER_MS;
+	const char *pool = service->pool.name;
+	DN_GUARD(&service->lock);
+
+	for (bool in_time = true;; in_time = dn_service_wait(service, deadline_ns)) {
+		struct dn_fs *found = dn_fs_find(service, name);
+
+		if (!found || found->state == DN_FS_REMOVING)
+			return dn_fail(error, -ENODEV, DN_NO_SUCH_SERVICE, pool, name, pool);
+		if (found->state == DN_FS_RUNNING) {
+			found->users++;
+			*fs = found;
+			return 0;
+		}
+		if (!in_time)
+			return dn_fail(error, -EAGAIN,
+				       "service '%s' is waiting for its backend: %s", found->name,
+				       *found->trouble.text ? found->trouble.text
+							    : "check that it is up, and try again");
+	}
+}
+
+void dn_fs_put(struct dn_service *service, struct dn_fs *fs)
+{
+	DN_GUARD(&service->lock);
+
+	fs->users--;
+}
+
+int dn_fs_load_all(struct dn_service *service, struct dn_error *error)
+{
+	for (uint32_t number = 0; number < DN_FS_MAX; number++) {
+		struct dn_fs *fs;
+		int status = dn_fs_load(service, number, &fs, error);
+
+		if (status == -ENOENT)
+			continue;
+		if (status < 0)
+			return status;
+		if (fs->config.pending && !dn_instances_find_on(service, fs->name))
+			dn_fs_free(fs);
+		else
+			service->filesystems[number] = fs;
+	}
+	return 0;
+}
+
+/* The command that makes a pool is to hear of an image store that cannot be opened. */
+static bool fs_is_needed(const struct dn_fs *fs)
+{
+	struct dn_service *service = fs->service;
+
+	return fs->number == DN_FS_NUMBER_DEFAULT ||
+	       (fs->number == DN_FS_NUMBER_IMAGES && !service->restarts) ||
+	       dn_arena_has_bequest(service->arena, fs->number) ||
+	       dn_instances_find_on(service, fs->name);
+}
+
+/* With the service's lock. No cache is open yet, so setting a budget aside waits for nothing. */
+static int all_prepare(struct dn_service *service, struct dn_error *error)
+{
+	int status = 0;
+
+	for (uint32_t number = 0; !status && number < DN_FS_MAX; number++) {
+		struct dn_fs *fs = service->filesystems[number];
+
+		if (!fs)
+			continue;
+		fs->needed = fs_is_needed(fs);
+		if (fs->config.cache_bytes)
+			status = dn_arena_set_aside(service->arena, &fs->config.cache_bytes, error);
+	}
+	return status;
+}
+
+static void waiting_describe(struct dn_service *service, const struct dn_fs *fs)
+{
+	struct dn_pathname what = dn_pathname("the backend of its service '%s'", fs->name);
+
+	if (fs->state == DN_FS_OPENING)
+		dn_error_set(&service->waiting_for, "its cache and mounts to be recovered");
+	else
+		dn_error_set(&service->waiting_for, *fs->trouble.text ? "%s (%s)" : "%s",
+			     fs->number == DN_FS_NUMBER_DEFAULT ? "its backend" : what.text,
+			     fs->trouble.text);
+}
+
+/* With the service's lock. */
+static int needed_await(struct dn_service *service, struct dn_error *error)
+{
+	for (uint32_t number = 0; number < DN_FS_MAX; number++) {
+		const struct dn_fs *fs = service->filesystems[number];
+
+		for (; fs && fs->needed && fs->state != DN_FS_RUNNING;
+		     pthread_cond_wait(&service->changed, &service->lock)) {
+			if (fs->state == DN_FS_FAILED && number == DN_FS_NUMBER_DEFAULT)
+				return dn_fail(error, -EIO, "%s", fs->trouble.text);
+			if (fs->state == DN_FS_FAILED)
+				return dn_fail(error, -EIO, "cannot open the service '%s': %s",
+					       fs->name, fs->trouble.text);
+			waiting_describe(service, fs);
+		}
+	}
+	dn_error_set(&service->waiting_for, "its cache and mounts to be recovered");
+	return 0;
+}
+
+static int all_connect(struct dn_service *service, struct dn_error *error)
+{
+	DN_GUARD(&service->lock);
+	int status = all_prepare(service, error);
+
+	for (uint32_t number = 0; !status && number < DN_FS_MAX; number++) {
+		struct dn_fs *fs = service->filesystems[number];
+
+		if (fs && (status = dn_thread_start(NULL, "dn-connect", NULL, fs_connect, fs)) < 0)
+			dn_error_set(error, "cannot start a thread: %s; check `ulimit -u`",
+				     strerror(-status));
+	}
+	return status < 0 ? status : needed_await(service, error);
+}
+
+int dn_fs_start_all(struct dn_service *service, struct dn_error *error)
+{
+	int status = dn_arena_create(service->keeper, service->pool.config.cache_bytes,
+				     &service->arena, error);
+
+	if (!status)
+		status = all_connect(service, error);
+	if (status < 0)
+		return status;
+	service->backend = service->filesystems[DN_FS_NUMBER_DEFAULT]->backend;
+	service->cache = service->filesystems[DN_FS_NUMBER_DEFAULT]->cache;
+	return dn_arena_settle(service->arena, error);
+}
+
+bool dn_fs_any_in_use(const struct dn_service *service)
+{
+	for (uint32_t number = 0; number < DN_FS_MAX; number++)
+		if (service->filesystems[number] && service->filesystems[number]->users)
+			return true;
+	return false;
+}
+
+/* The arena stays, as a thread may be opening or closing a cache in it. */
+void dn_fs_stop_all(struct dn_service *service)
+{
+	for (uint32_t number = DN_FS_MAX; number-- > 0;) {
+		struct dn_fs *fs = service->filesystems[number];
+
+		if (fs && fs->state == DN_FS_RUNNING)
+			dn_fs_close(fs);
+	}
+}

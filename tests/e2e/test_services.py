@@ -1,0 +1,190 @@
+"""Several filesystem services in one pool, and the image store as one of them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harness import Backend, Pool, Site, wait_until
+
+MIB = 1 << 20
+EXCLUSIVE = ("--path", "/v", "--consistency", "exclusive")
+NEVER = ("--writeback-age", "3600")
+
+
+def service_add(pool: Pool, name: str, *flags: str) -> Backend:
+    """On a directory of its own, which the command makes."""
+    root = pool.site.dir / f"backend-{name}"
+    pool.site.danaus("service", "add", pool.name, name, f"--backend=dir:{root}", *flags)
+    return Backend("dir", [], root)
+
+
+def services(pool: Pool) -> dict[str, Any]:
+    return {each["name"]: each for each in pool.site.report("service", "list", pool.name)}
+
+
+def cache(pool: Pool, name: str) -> Any:
+    return services(pool)[name]["cache"]
+
+
+def cache_memory(pool: Pool) -> int:
+    """What the supervisor really holds."""
+    fds = Path(f"/proc/{pool.supervisor_pid}/fd").iterdir()
+    return sum(fd.stat().st_size for fd in fds if "danaus-cache" in str(fd.readlink()))
+
+
+def test_each_service_has_its_backend_and_keeps_its_dirty_pages_across_restarts(
+    site: Site, backend: Backend
+) -> None:
+    pool = Pool(site, backend, *NEVER)
+    site.danaus("service", "add", pool.name, "twin", *NEVER)
+    local = service_add(pool, "local", *NEVER)
+    points = {
+        name: pool.mount("--service", name, "--path", f"/{name}", "--consistency", "exclusive")
+        for name in ("default", "twin", "local")
+    }
+    for name, point in points.items():
+        pool.sh(f"yes {name} | head -c 1M > {point}/f || true")
+
+    for _ in range(2):
+        assert [cache(pool, name)["dirty_bytes"] for name in points] == [MIB] * 3
+        assert pool.status()["cache"]["dirty_bytes"] == 3 * MIB
+        pool.kill_service()
+
+    assert not site.cluster or len(site.cluster.sessions(site.name)) == 2
+    assert {mount["service"] for mount in pool.mounts().values()} == set(points)
+    before = pool.calls()
+    for name, point in points.items():
+        assert pool.sh(f"uniq {point}/f | sed -n 1p") == f"{name}\n"
+    assert pool.calls(before)["cache"] > 100
+    assert "--service twin" in site.danaus("status", pool.name).stdout
+    pool.destroy()
+    assert not site.cluster or not site.cluster.sessions(site.name)
+    for name, root in ("default", backend.root), ("twin", backend.root), ("local", local.root):
+        assert (root / name / "f").read_text() == (f"{name}\n" * MIB)[:MIB]
+
+
+def test_a_services_cache_is_both_its_limit_and_its_reserve(
+    site: Site, dir_backend: Backend
+) -> None:
+    pool = Pool(site, dir_backend, "--cache", "64M", *NEVER)
+    main = pool.mount(*EXCLUSIVE)
+    pool.sh(f"head -c 80M /dev/zero > {main}/f")
+    assert cache_memory(pool) == 64 * MIB
+
+    service_add(pool, "small", "--memory", "64M", "--cache", "24M")
+    small = pool.mount("--service", "small", *EXCLUSIVE)
+
+    wait_until(lambda: cache_memory(pool) == 40 * MIB, "the default service has made room")
+    pool.sh(f"head -c 80M /dev/zero > {small}/f; head -c 8M /dev/urandom > {small}/kept")
+    assert cache(pool, "small")["used_bytes"] <= cache(pool, "small")["budget_bytes"] == 24 * MIB
+    fetched = cache(pool, "small")["fetched_bytes"]
+    pool.sh(f"cmp -n 80M {main}/f /dev/zero; cat {small}/kept > /dev/null")
+    assert cache(pool, "small")["fetched_bytes"] == fetched
+    assert cache(pool, "default")["used_bytes"] <= 40 * MIB
+    assert cache_memory(pool) <= 64 * MIB
+
+    pool.umount(small)
+    site.danaus("service", "remove", pool.name, "small")
+    pool.kill_service()
+
+    assert list(services(pool)) == ["default"]
+    assert cache(pool, "default")["budget_bytes"] == 64 * MIB
+
+
+def test_write_back_settings_are_each_services_own(site: Site, dir_backend: Backend) -> None:
+    pool = Pool(site, dir_backend, "--dirty", "8M", *NEVER)
+    prompt = service_add(pool, "prompt", "--writeback-age", "0.1")
+    service_add(pool, "tight", "--dirty", "1M", *NEVER)
+
+    for name in "default", "tight", "prompt":
+        pool.sh(f"head -c 3M /dev/zero > {pool.mount('--service', name, *EXCLUSIVE)}/f")
+
+    wait_until(lambda: (prompt.root / "v/f").stat().st_size == 3 * MIB, "it is written back")
+    assert services(pool)["prompt"]["writeback_age_ms"] == 100
+    assert cache(pool, "tight")["dirty_bytes"] <= MIB
+    assert cache(pool, "default")["dirty_bytes"] == 3 * MIB
+    assert cache(pool, "default")["dirty_limit_bytes"] == 8 * MIB
+
+
+def test_bad_services_are_refused(site: Site, dir_pool: Pool) -> None:
+    name = dir_pool.name
+    service_add(dir_pool, "db")
+    point = dir_pool.mount("--service", "db", *EXCLUSIVE)
+    add, remove = ("service", "add", name), ("service", "remove", name)
+
+    site.refused(2, "bad service name 'a/b'", *add, "a/b")
+    site.refused(2, "'images' is reserved", *add, "images")
+    site.refused(2, "--ceph-id needs --backend ceph", *add, "x", "--ceph-id=me")
+    site.refused(2, "--dirty 9M is more than half", *add, "x", "--cache=16M", "--dirty=9M")
+    site.refused(2, "bad --writeback-age 'nan'", *add, "x", "--writeback-age=nan")
+    site.refused(1, "already has a service 'db'", *add, "db")
+    site.refused(1, "only 176M to spare", *add, "x", "--cache=180M", "--backend=dir:new")
+    site.refused(1, "/etc/passwd.*[Nn]ot a directory", *add, "x", "--backend=dir:/etc/passwd")
+    site.refused(1, "overlaps the pool's backend", *add, "x", f"--backend=dir:{point}/inner")
+    site.refused(1, "overlaps the pool's backend", "mount", name, site.dir / "backend-db/v")
+    site.refused(1, "has no service 'x'", "mount", name, site.mkdir(), "--service=x")
+    site.refused(2, "--lower-service needs --lower", "mount", name, "m", "--lower-service=db")
+    site.refused(1, "has no service 'x'", *remove, "x")
+    site.refused(1, "part of the pool", *remove, "default")
+    site.refused(1, f"busy: it serves {point}", *remove, "db", "--force")
+
+    dir_pool.kill_service()
+    assert not (site.dir / "new").exists()
+    assert list(services(dir_pool)) == ["default", "db"]
+    assert cache(dir_pool, "default")["budget_bytes"] == 192 * MIB
+
+
+def test_two_services_cannot_cache_one_directory(site: Site, dir_pool: Pool) -> None:
+    inner = dir_pool.backend.put("v", {})
+    site.danaus("service", "add", dir_pool.name, "inner", f"--backend=dir:{inner}")
+    dir_pool.mount(*EXCLUSIVE)
+
+    site.refused(1, "in use", "mount", dir_pool.name, site.mkdir(), "--service=inner")
+
+
+def test_an_unused_service_that_cannot_connect_holds_nothing_up(site: Site, dir_pool: Pool) -> None:
+    gone, back = service_add(dir_pool, "gone"), service_add(dir_pool, "back")
+    point = dir_pool.mount(*EXCLUSIVE)
+    gone.root.rmdir()
+    back.root.rmdir()
+
+    dir_pool.kill_service()
+
+    assert dir_pool.sh(f"echo alive > {point}/f; cat {point}/f") == "alive\n"
+    wait_until(lambda: services(dir_pool)["gone"]["trouble"], "it has tried")
+    assert services(dir_pool)["gone"]["state"] == "connecting"
+    site.danaus("service", "remove", dir_pool.name, "gone")
+    back.root.mkdir()
+    wait_until(lambda: services(dir_pool)["back"]["state"] == "running", "it has connected")
+    assert list(services(dir_pool)) == ["default", "back"]
+
+
+def test_records_of_the_first_version_still_load(site: Site, dir_pool: Pool) -> None:
+    point = dir_pool.mount(*EXCLUSIVE)
+    (point / "f").write_text("kept")
+    state = site.state / "pools" / dir_pool.name
+    first = {
+        "pool.json": "cpus memory_bytes cache_bytes private_ipc cgroups backend",
+        "mounts/0.json": "mount_point fuse id dev type path lower upper consistency read_only",
+    }
+    for name, keys in first.items():
+        record = json.loads((state / name).read_text())
+        old = {key: record[key] for key in keys.split() if key in record}
+        (state / name).write_text(json.dumps({**old, "version": 1}))
+
+    dir_pool.kill_service()
+
+    assert (point / "f").read_text() == "kept"
+
+
+def test_the_store_and_the_default_service_share_one_budget(
+    site: Site, dir_backend: Backend
+) -> None:
+    pool = Pool(site, dir_backend, "--cache=16M", f"--images=dir:{site.dir}/store", *NEVER)
+    main, store = pool.mount(*EXCLUSIVE), pool.mount("--service=images", *EXCLUSIVE)
+    site.sh("head -c 40M /dev/urandom > noise")
+
+    pool.sh(f"cp noise {main}; cp noise {store} & cp noise {main}/again; wait $!")
+    pool.sh(f"cmp noise {store}/noise & cmp noise {main}/again; wait $!; cmp noise {main}/noise")
+
+    assert cache_memory(pool) <= 16 * MIB
