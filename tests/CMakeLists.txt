@@ -20,7 +20,8 @@ function(dn_unit_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 400 LABELS "${labels}")
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS support/CMakeLists.txt unit/*/CMakeLists.txt e2e/CMakeLists.txt)
+file(GLOB suites CONFIGURE_DEPENDS support/CMakeLists.txt unit/*/CMakeLists.txt e2e/CMakeLists.txt
+     fuzz/CMakeLists.txt model/CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})

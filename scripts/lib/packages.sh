@@ -10,12 +10,12 @@ packages_of() {
 	build)
 		echo gcc libc6-dev make cmake ninja-build pkgconf fuse3 libfuse3-dev liburing-dev \
 			libnuma-dev libjansson-dev libxxhash-dev libarchive-dev libcephfs-dev \
-			libzydis-dev uthash-dev libcmocka-dev nettle-dev zlib1g-dev
+			libseccomp-dev libzydis-dev uthash-dev libcmocka-dev nettle-dev zlib1g-dev
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
 	test)
 		echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest \
-			python3-pytest-xdist sqlite3 strace umoci
+			python3-pytest-xdist spin sqlite3 strace umoci
 		;;
 	programs)
 		echo busybox-static curl git lighttpd postgresql-15 postgresql-common python3-venv \
@@ -27,9 +27,10 @@ packages_of() {
 		command -v node >/dev/null || echo nodejs
 		command -v rustc >/dev/null || echo rustc
 		;;
+	fuzz) echo attr clang libclang-rt-14-dev ;;
 	lint) echo clang-format clang-tidy jq mypy python3-pytest python3-venv shellcheck ;;
 	*)
-		echo "there is no package group '$1': use build, ceph, test, programs or lint" >&2
+		echo "there is no package group '$1': use build, ceph, test, programs, fuzz or lint" >&2
 		return 2
 		;;
 	esac

@@ -198,5 +198,9 @@ struct dn_layer {
  * moves files there that are unlinked while open. */
 #define DN_RESERVED_PREFIX ".danaus~"
 
+/* Extended attributes whose names begin so say which pool holds a tree. Programs can neither see
+ * nor set them. */
+#define DN_OWNER_XATTR "user.danaus.owner"
+
 /* DN_CALL(layer, lookup, dir, name, &node, &attr) */
 #define DN_CALL(layer, operation, ...) ((layer)->ops->operation((layer), ##__VA_ARGS__))

@@ -31,3 +31,19 @@ struct dn_ceph_config {
  * and _exit(). */
 int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		   struct dn_error *error);
+
+/* Ends the session that config names, if there is one: its client can never write again. Waits for
+ * the cluster without limit. Gives -EPERM if the session is another Ceph user's. */
+int dn_ceph_evict(const struct dn_ceph_config *config, struct dn_error *error);
+
+enum dn_ceph_file {
+	DN_CEPH_SETTINGS, /* a configuration or a key, or a directory of them */
+	DN_CEPH_LOG,
+	DN_CEPH_SOCKET_DIR,
+};
+
+/* Names the files of this host that a client may use, whether they exist or not. It touches no
+ * network, but may leave threads. */
+typedef void dn_ceph_file_visitor(void *context, const char *path, enum dn_ceph_file kind);
+void dn_ceph_files_visit(const struct dn_ceph_config *config, dn_ceph_file_visitor *visit,
+			 void *context);

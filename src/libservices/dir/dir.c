@@ -169,3 +169,11 @@ int dn_dir_create(const struct dn_dir_config *config, struct dn_layer **layer,
 	*layer = &dir->layer;
 	return 0;
 }
+
+int dn_dir_node_open(struct dn_layer *layer, struct dn_node *node)
+{
+	dir_held struct dir_file *file = NULL;
+	int status = dir_file_hold(layer, node, &file);
+
+	return status ? status : dir_file_open(file, O_RDONLY);
+}

@@ -13,3 +13,7 @@ struct dn_dir_config {
 
 int dn_dir_create(const struct dn_dir_config *config, struct dn_layer **layer,
 		  struct dn_error *error);
+
+/* Opens a directory or a regular file of this layer for reading. Returns a descriptor that the
+ * caller owns, or -errno. */
+int dn_dir_node_open(struct dn_layer *layer, struct dn_node *node);

@@ -58,6 +58,9 @@ static int add_xattrs(struct union_tar *tar, struct dn_layer *layer, struct dn_n
 	if (bytes < 0)
 		return bytes;
 	UNION_EACH_XATTR(name, names, bytes) {
+		if (!strncmp(name, DN_OWNER_XATTR, strlen(DN_OWNER_XATTR)))
+			continue;
+
 		struct union_name room;
 		const char *stored = union_foreign_xattr_escape(name, &room);
 		ssize_t size = DN_CALL(layer, getxattr, node, name, tar->buffer, XATTR_SIZE_MAX);

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "common/cleanup.h"
@@ -63,13 +62,15 @@ static bool ids_are(const char *status, const char *label, uint32_t id)
 	return at;
 }
 
-static bool shares_namespace(int proc, const char *kind)
+/* Landlock hides a process's namespaces from us, but not how its ids are mapped. */
+static bool shares_map(int proc, const char *name)
 {
-	char ours[32];
-	struct stat a, b;
+	char path[32], ours[1024], theirs[sizeof(ours)];
 
-	snprintf(ours, sizeof(ours), "/proc/self/%s", kind);
-	return !fstatat(proc, kind, &a, 0) && !stat(ours, &b) && a.st_ino == b.st_ino;
+	snprintf(path, sizeof(path), "/proc/self/%s", name);
+	if (!proc_read(AT_FDCWD, path, ours, sizeof(ours)))
+		return errno == ENOENT; /* a kernel without user namespaces */
+	return proc_read(proc, name, theirs, sizeof(theirs)) && !strcmp(ours, theirs);
 }
 
 static int by_value(const void *a, const void *b)
@@ -111,16 +112,15 @@ int dn_peer_identify(int socket, struct dn_credentials *credentials, struct dn_p
 	const char *effective = strstr(status, "\nCapEff:");
 
 	if (!effective || !ids_are(status, "\nUid:", peer.uid) ||
-	    !ids_are(status, "\nGid:", peer.gid) || !shares_namespace(proc, "ns/user"))
+	    !ids_are(status, "\nGid:", peer.gid) || !shares_map(proc, "uid_map") ||
+	    !shares_map(proc, "gid_map"))
 		return -EPERM;
 	credentials->capabilities =
 		strtoull(effective + strlen("\nCapEff:"), NULL, 16) & FILE_CAPABILITIES;
 	if (credentials->capabilities && peer.uid)
 		return -EPERM;
 	/* An ordinary user's mounts are closed to others, root included. */
-	if (geteuid() && peer.uid != geteuid())
-		return -EPERM;
-	return shares_namespace(proc, "ns/ipc") ? 0 : -EXDEV;
+	return geteuid() && peer.uid != geteuid() ? -EPERM : 0;
 }
 
 int dn_peer_uid(int socket, uid_t *uid)

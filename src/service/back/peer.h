@@ -3,8 +3,9 @@
 
 #include "service/files/clients.h"
 
-/* Gives -EPERM for a process whose rights the service could not mirror exactly, and -EXDEV for one
- * that could not attach our segments. Either stays on FUSE. */
+/* Gives -EPERM for a process whose rights the service could not mirror exactly; it stays on FUSE.
+ * One in another IPC namespace is admitted, and finds out for itself that it cannot attach a ring.
+ */
 int dn_peer_identify(int socket, struct dn_credentials *credentials, struct dn_process *process);
 
 int dn_peer_uid(int socket, uid_t *uid);

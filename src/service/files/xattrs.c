@@ -18,7 +18,7 @@ enum space {
 	SPACE_ACL,
 };
 
-/* Returns an enum space, or -errno. */
+/* Returns an enum space, or -errno: -EPERM for one of our own. */
 static int space_of(const char *name)
 {
 	static const char *const prefixes[] = {"user.", "trusted.", "security."};
@@ -27,6 +27,8 @@ static int space_of(const char *name)
 		return -ERANGE;
 	if (!strcmp(name, DN_ACCESS_ACL) || !strcmp(name, DN_DEFAULT_ACL))
 		return SPACE_ACL;
+	if (!strncmp(name, DN_OWNER_XATTR, strlen(DN_OWNER_XATTR)))
+		return -EPERM;
 	for (int space = 0; space < (int)DN_COUNT(prefixes); space++) {
 		size_t length = strlen(prefixes[space]);
 
@@ -48,6 +50,8 @@ static int check_read(struct dn_call *call, struct dn_vnode *node, int space)
 
 	if (space == SPACE_ACL && S_ISLNK(node->kept->type))
 		return -EOPNOTSUPP;
+	if (space == -EPERM)
+		return -ENODATA;
 	if (space < 0 || !call->identity)
 		return space < 0 ? space : 0;
 	if (space == SPACE_TRUSTED)
