@@ -242,24 +242,32 @@ static void waiting_describe(struct dn_service *service, const struct dn_fs *fs)
 			     fs->trouble.text);
 }
 
-/* With the service's lock. */
+/* With the service's lock. It waits for all, so that none is left with half a session. */
 static int needed_await(struct dn_service *service, struct dn_error *error)
 {
+	int status = 0;
+
 	for (uint32_t number = 0; number < DN_FS_MAX; number++) {
 		const struct dn_fs *fs = service->filesystems[number];
 
-		for (; fs && fs->needed && fs->state != DN_FS_RUNNING;
-		     pthread_cond_wait(&service->changed, &service->lock)) {
-			if (fs->state == DN_FS_FAILED && number == DN_FS_NUMBER_DEFAULT)
-				return dn_fail(error, -EIO, "%s", fs->trouble.text);
-			if (fs->state == DN_FS_FAILED)
-				return dn_fail(error, -EIO, "cannot open the service '%s': %s",
-					       fs->name, fs->trouble.text);
+		if (!fs || !fs->needed)
+			continue;
+		while (fs->state != DN_FS_RUNNING && fs->state != DN_FS_FAILED) {
 			waiting_describe(service, fs);
+			pthread_cond_wait(&service->changed, &service->lock);
 		}
+		if (status < 0 || fs->state == DN_FS_RUNNING)
+			continue;
+		status = number == DN_FS_NUMBER_DEFAULT
+				 ? dn_fail(error, -EIO, "%s", fs->trouble.text)
+				 : dn_fail(error, -EIO, "cannot open the service '%s': %s",
+					   fs->name, fs->trouble.text);
 	}
+	/* No process follows a first one that fails, to reclaim its sessions. */
+	if (status < 0 && !service->restarts)
+		dn_fs_stop_all(service);
 	dn_error_set(&service->waiting_for, "its cache and mounts to be recovered");
-	return 0;
+	return status;
 }
 
 static int all_connect(struct dn_service *service, struct dn_error *error)
@@ -305,7 +313,9 @@ void dn_fs_stop_all(struct dn_service *service)
 	for (uint32_t number = DN_FS_MAX; number-- > 0;) {
 		struct dn_fs *fs = service->filesystems[number];
 
-		if (fs && fs->state == DN_FS_RUNNING)
+		if (fs && fs->state == DN_FS_RUNNING) {
+			fs->state = DN_FS_REMOVING;
 			dn_fs_close(fs);
+		}
 	}
 }

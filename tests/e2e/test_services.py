@@ -1,10 +1,14 @@
 """Several filesystem services in one pool, and the image store as one of them."""
 
 import json
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import Backend, Pool, Site, wait_until
+import pytest
+
+from harness import Backend, Cluster, Pool, Site, wait_until
 
 MIB = 1 << 20
 EXCLUSIVE = ("--path", "/v", "--consistency", "exclusive")
@@ -175,6 +179,46 @@ def test_records_of_the_first_version_still_load(site: Site, dir_pool: Pool) -> 
     dir_pool.kill_service()
 
     assert (point / "f").read_text() == "kept"
+
+
+@pytest.fixture
+def reader_flags(site: Site, ceph_backend: Backend, cluster: Cluster) -> Iterator[list[str]]:
+    """A pool on own/ of the backend, whose key may only read store/."""
+    top, keyring = f"/tenant/{site.name}", site.dir / "keyring"
+    auth = ["ceph", "--conf", str(cluster.conf), "auth"]
+    caps = ["mon", "allow r", "osd", "allow rw tag cephfs data=cephfs"]
+    caps += ["mds", f"allow rw path={top}/own, allow r path={top}/store"]
+    user = f"client.{site.name}"
+    ceph_backend.put("own", {})
+    ceph_backend.put("store/layer", {"motd": "hello\n"})
+    site.run("sync", "-f", ceph_backend.root)
+    subprocess.run([*auth, "get-or-create", user, *caps, "-o", keyring], check=True, timeout=120)
+    yield [
+        *(f"--backend=ceph:{top}/own", f"--ceph-conf={cluster.conf}"),
+        *(f"--ceph-id={site.name}", f"--ceph-keyring={keyring}"),
+    ]
+    subprocess.run([*auth, "rm", user], check=True, timeout=120, capture_output=True)
+
+
+def test_lower_layers_come_from_a_store_that_the_key_may_only_read(
+    site: Site, ceph_backend: Backend, reader_flags: list[str]
+) -> None:
+    store = f"/tenant/{site.name}/store"
+    create = ("pool", "create", site.name, *reader_flags)
+    site.refused(1, "service 'images'.*/elsewhere", *create, "--images=ceph:/elsewhere")
+    pool = Pool(site, Backend("ceph", reader_flags, ceph_backend.root), f"--images=ceph:{store}")
+    union = ("--lower-service=images", "--lower=/layer", "--upper=/upper")
+    point, view = pool.mount(*union), pool.mount("--service=images")
+
+    pool.sh(f"echo world >> {point}/motd")
+    pool.kill_service()
+
+    assert pool.sh(f"cat {point}/motd {view}/layer/motd") == "hello\nworld\nhello\n"
+    assert pool.run("touch", view / "new", check=False).returncode == 1
+    assert pool.status()["images"] == {"type": "ceph", "path": store}
+    pool.umount(point)
+    assert site.report("check", pool.name, *union)["found"] == 0
+    pool.destroy()
 
 
 def test_the_store_and_the_default_service_share_one_budget(
