@@ -131,6 +131,7 @@ static int space_change(struct node *node, int mode, uint64_t offset, uint64_t s
 {
 	struct dn_attr lower;
 
+	node->held = true;
 	node_unlock(node);
 
 	int status = LOWER(node, fallocate, mode, offset, size);

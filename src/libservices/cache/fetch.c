@@ -48,6 +48,7 @@ static int bytes_fetch(struct node *node, char *buffer, size_t size, uint64_t of
 		size_t wanted = dn_min(size, dn_round_up(node->lower_size - offset, DN_PAGE_BYTES));
 		size_t valid = dn_min(size, node->lower_size - offset);
 
+		node->held = true;
 		node_unlock(node);
 		got = LOWER(node, read, buffer, wanted, offset, DN_AUDIENCE_PRIVATE);
 		node_lock(node);

@@ -4,6 +4,10 @@
  * writers carry on; a page that they change becomes unsent again, and stays dirty at settling.
  * Attributes follow the data, which would otherwise move the times that they set. What fails stays
  * dirty, to be tried again.
+ *
+ * If we die with a file open in Ceph, it moves the file's mtime up to that of its last write. So
+ * a file keeps its record until a commit that follows its closing there. An fsync leaves that to
+ * the next round, as opening the file again would double the cost of the next fsync.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -102,6 +106,7 @@ static void run_send(struct sending *sending, uint64_t first, size_t count, char
 	run_gather(sending, first, count, bytes);
 	node->lower_size = dn_max(node->lower_size, offset + size);
 	node->record->fields |= DN_SET_SIZE; /* to be set outright if the commit fails */
+	node->held = true;
 	node_unlock(node);
 
 	int status = bytes_send(node, bytes, size, offset);
@@ -210,13 +215,14 @@ static int attrs_send(struct node *node, const struct dn_attr *attr, uint32_t fi
 	return status < 0 ? status : LOWER(node, setattr, attr, fields);
 }
 
-int cache_flush_attrs(struct node *node, uint32_t fields)
+/* Sends those of fields that are unsent, and all of again. */
+static int attrs_flush(struct node *node, uint32_t fields, uint32_t again)
 {
 	struct dn_attr attr = node->attr;
 
 	fields &= node->unsent_fields;
 	node->unsent_fields &= ~fields;
-	if (!fields)
+	if (!fields && !again)
 		return 0;
 	if (fields & DN_SET_SIZE) {
 		node->lower_size = attr.size;
@@ -225,7 +231,7 @@ int cache_flush_attrs(struct node *node, uint32_t fields)
 	node->attr_sent_in = ++node->sendings;
 	node_unlock(node);
 
-	int status = attrs_send(node, &attr, fields);
+	int status = attrs_send(node, &attr, fields | again);
 
 	node_lock(node);
 	cache_xattrs_sent(node, fields);
@@ -241,7 +247,20 @@ int cache_flush_attrs(struct node *node, uint32_t fields)
 	return status;
 }
 
-void cache_flush_send(struct sending *sending)
+int cache_flush_attrs(struct node *node, uint32_t fields)
+{
+	return attrs_flush(node, fields, 0);
+}
+
+static void file_close(struct node *node)
+{
+	node->held = node->fills;
+	node_unlock(node);
+	LOWER(node, idle);
+	node_lock(node);
+}
+
+static void node_send(struct sending *sending, bool closing)
 {
 	struct node *node = sending->node;
 
@@ -254,8 +273,13 @@ void cache_flush_send(struct sending *sending)
 	node->sending = true;
 	sending->number = ++node->sendings;
 	data_send(sending);
+	closing &= node->held && !node->deleted;
+	if (closing)
+		file_close(node);
 	if (!node->deleted) {
-		int status = cache_flush_attrs(node, sending->status ? ~DN_SET_SIZE : ~0);
+		/* The time goes again, so that the commit has an answer to wait for. */
+		int status = attrs_flush(node, sending->status ? ~DN_SET_SIZE : ~0,
+					 closing ? DN_SET_MTIME : 0);
 
 		if (!sending->status)
 			sending->status = status;
@@ -263,6 +287,11 @@ void cache_flush_send(struct sending *sending)
 	sending->number = node->sendings;
 	node->sending = false;
 	pthread_cond_broadcast(&node->changed);
+}
+
+void cache_flush_send(struct sending *sending)
+{
+	node_send(sending, true);
 }
 
 int cache_error_take(struct node *node)
@@ -315,7 +344,7 @@ static bool blocks_settle(struct node *node, uint64_t number)
 static bool record_settle(struct node *node, uint64_t number)
 {
 	if (node->file.dirty || node->sending || node->exclusive ||
-	    (!node->deleted && (node->unsent_fields || node->attr_sent_in > number)))
+	    (!node->deleted && (node->held || node->unsent_fields || node->attr_sent_in > number)))
 		return false;
 
 	DN_GUARD(&node->cache->lock);
@@ -355,7 +384,7 @@ int cache_flush_node(struct node *node, bool durable)
 {
 	struct sending sending = {.node = node, .blocks_max = SIZE_MAX};
 
-	cache_flush_send(&sending);
+	node_send(&sending, !durable);
 	if (!durable && !sending.number)
 		return 0;
 	cache_flush_settle(&sending,

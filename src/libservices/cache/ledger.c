@@ -1,4 +1,6 @@
 /* Keeping the ledger; ledger.h has its rules. */
+#include <sys/stat.h>
+
 #include "common/cleanup.h"
 #include "libservices/cache/state.h"
 
@@ -65,7 +67,8 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	node->record = record;
 	node->was_changed = true;
 	record->token = *token;
-	KEEP(&record->fields, 0);
+	node->held = S_ISREG(node->type);
+	KEEP(&record->fields, node->held ? DN_SET_MTIME : 0);
 	cache_record_cut(node, LEDGER_NO_CUT);
 	cache_record_update(node, 0);
 	KEEP(&record->key, node->file.key);
