@@ -52,12 +52,22 @@ static json_t *hand_overs_text(const json_t *report)
 	return json_string(text);
 }
 
+static json_t *fuse_text(const json_t *report)
+{
+	const json_t *fuse = json_object_get(report, "fuse");
+
+	return json_sprintf("%lld READs; %lld files of %s passed through",
+			    figure(report, "fuse", "reads"), figure(fuse, "passthrough", "files"),
+			    dn_size_format((uint64_t)figure(fuse, "passthrough", "bytes")).text);
+}
+
 static void figures_add(json_t *rows, const json_t *report)
 {
 	row_add(rows, "Calls:",
 		json_sprintf("%lld by cache, %lld by ring, %lld by FUSE",
 			     figure(report, "calls", "cache"), figure(report, "calls", "ring"),
 			     figure(report, "calls", "fuse")));
+	row_add(rows, "FUSE:", fuse_text(report));
 	row_add(rows, "Hand-overs:", hand_overs_text(report));
 	row_add(rows, "Cache:",
 		json_sprintf("%s of %s used, %s dirty; %s fetched, %s written back",

@@ -5,10 +5,8 @@
 
 /* Any thread may call, unless it is inside a call to a layer. */
 struct dn_lender {
-	uint64_t limit_bytes; /* the most that is ever on loan */
-
-	/* Evicts what it must. Gives -ENOSPC past the limit, and -EAGAIN if dirty pages are in the
-	 * way. */
+	/* Evicts what it must, and may wait for write-back. Gives -ENOSPC until enough is repaid,
+	 * and -EFBIG if even that would not do. */
 	int (*borrow)(struct dn_lender *self, uint64_t bytes);
 	void (*repay)(struct dn_lender *self, uint64_t bytes);
 

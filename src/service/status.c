@@ -108,9 +108,12 @@ static json_t *figures_describe(const struct dn_service *service)
 	json_t *calls = json_pack("{sI, sI, sI}", "cache", (json_int_t)files->clients.calls_cache,
 				  "ring", (json_int_t)files->clients.calls_ring, "fuse",
 				  (json_int_t)files->calls_fuse);
+	json_t *fuse = json_pack("{sI, s{sI, sI}}", "reads", (json_int_t)files->fuse_reads,
+				 "passthrough", "files", (json_int_t)files->backings, "bytes",
+				 (json_int_t)files->backing_bytes);
 
-	return json_pack("{s{si, si}, so, so, s{sI, sI}}", "service", "clients", back.sessions,
-			 "ring_threads", back.threads, "calls", calls, "hand_overs",
+	return json_pack("{s{si, si}, so, so, so, s{sI, sI}}", "service", "clients", back.sessions,
+			 "ring_threads", back.threads, "calls", calls, "fuse", fuse, "hand_overs",
 			 hand_overs_describe(&files->clients), "files", "nodes",
 			 (json_int_t)files->nodes, "handles", (json_int_t)files->handles);
 }
@@ -122,10 +125,10 @@ static json_t *service_describe(const struct dn_service *service)
 					  ? service->waiting_for.text
 					  : "its backend";
 
-	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, sn, so}", "state",
+	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, sn, sn, so}", "state",
 			 ready ? "running" : "starting", "service", "pid", getpid(), "restarts",
 			 (json_int_t)service->restarts, "waiting_for", ready ? NULL : waiting_for,
-			 "calls", "hand_overs", "files", "cache", "mounts",
+			 "calls", "fuse", "hand_overs", "files", "cache", "mounts",
 			 mounts_describe(service));
 }
 

@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/keeper.h"
 #include "libservices/layer.h"
+#include "libservices/lender.h"
 #include "ring/pages.h"
 
 #define DN_CACHE_MIN_BYTES ((uint64_t)16 << 20)
@@ -80,10 +81,8 @@ int dn_cache_drain(struct dn_cache *cache);
 /* Every branch must have been destroyed. */
 void dn_cache_destroy(struct dn_cache *cache);
 
-/* Counts memory that is held elsewhere against the cache's budget, and frees as much. Gives -ENOSPC
- * if under half of the budget would be left, and may wait for write-back. */
-int dn_cache_reserve(struct dn_cache *cache, uint64_t bytes);
-void dn_cache_release(struct dn_cache *cache, uint64_t bytes);
+/* Lends up to half of the cache's budget, for as long as the cache lives. */
+struct dn_lender *dn_cache_lender(struct dn_cache *cache);
 
 /* Opens the directory at path; create makes it if it is missing. Immutable branches of one path
  * share everything, until the last is destroyed. An exclusive branch gives -EBUSY if it overlaps

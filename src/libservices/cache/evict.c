@@ -123,6 +123,15 @@ static void other_segment_sweep(struct pool *pool, uint32_t first, bool force)
 	range_evict(pool, first, end);
 }
 
+static void loans_age(struct pool *pool)
+{
+	const struct share lap = *pool->share;
+
+	pthread_mutex_unlock(&pool->arena->lock);
+	lap.age(lap.age_context);
+	pthread_mutex_lock(&pool->arena->lock);
+}
+
 void cache_evict_sweep(struct pool *pool, uint64_t domain, bool force)
 {
 	const struct dn_arena *arena = pool->arena;
@@ -130,6 +139,8 @@ void cache_evict_sweep(struct pool *pool, uint64_t domain, bool force)
 	const struct segment *segment = &arena->segments[slot];
 
 	pool->share->hand = (slot + 1) % arena->index->segment_slots;
+	if (!pool->share->hand && pool->share->age)
+		loans_age(pool);
 	if (!segment_in_share(segment, pool->share))
 		return;
 	if (segment->owner == pool && segment->domain == domain && !segment->draining)

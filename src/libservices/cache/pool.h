@@ -16,6 +16,7 @@
 #include "common/region.h"
 #include "common/table.h"
 #include "libservices/layer.h"
+#include "libservices/lender.h"
 #include "ring/pages.h"
 #include "ring/sizes.h"
 
@@ -75,6 +76,8 @@ struct share {
 	uint64_t reserved_bytes; /* of those, spent outside the arena */
 	uint32_t slots;		 /* that its pools have */
 	uint32_t hand;
+	void (*age)(void *context); /* the borrower's, or NULL */
+	void *age_context;
 };
 
 struct pool {
@@ -83,6 +86,7 @@ struct pool {
 	uint64_t dirty_bytes_max;
 	_Atomic uint32_t frame_count; /* that its share allows */
 	_Atomic uint64_t dirty_pages;
+	struct dn_lender lender;
 
 	/* Guarded by the arena's lock. */
 	struct pool *next;

@@ -144,16 +144,23 @@ void dn_arena_give_back(struct dn_arena *arena, uint64_t budget_bytes)
 	limits_update(arena);
 }
 
-int dn_cache_reserve(struct dn_cache *cache, uint64_t bytes)
+static struct pool *pool_of(struct dn_lender *lender)
 {
-	struct dn_arena *arena = cache->pool.arena;
-	struct share *share = cache->pool.share;
+	return DN_CONTAINER(lender, struct pool, lender);
+}
+
+static int loan_take(struct dn_lender *self, uint64_t bytes)
+{
+	struct dn_arena *arena = pool_of(self)->arena;
+	struct share *share = pool_of(self)->share;
 
 	DN_GUARD(&arena->lock);
 	uint64_t unreserved = share->budget_bytes - share->reserved_bytes;
 	uint64_t least =
 		dn_max(share->budget_bytes / 2, SHARE_SLOTS_MIN * arena->index->segment_bytes);
 
+	if (bytes + least > share->budget_bytes)
+		return -EFBIG;
 	if (bytes > unreserved || unreserved - bytes < least)
 		return -ENOSPC;
 	share->reserved_bytes += bytes;
@@ -165,15 +172,31 @@ int dn_cache_reserve(struct dn_cache *cache, uint64_t bytes)
 		limits_update(arena);
 		return status;
 	}
-	cache->pool.reserved_bytes += bytes;
+	pool_of(self)->reserved_bytes += bytes;
 	return 0;
 }
 
-void dn_cache_release(struct dn_cache *cache, uint64_t bytes)
+static void loan_repay(struct dn_lender *self, uint64_t bytes)
 {
-	DN_GUARD(&cache->pool.arena->lock);
+	struct pool *pool = pool_of(self);
+	DN_GUARD(&pool->arena->lock);
 
-	cache->pool.share->reserved_bytes -= bytes;
-	cache->pool.reserved_bytes -= bytes;
-	limits_update(cache->pool.arena);
+	pool->share->reserved_bytes -= bytes;
+	pool->reserved_bytes -= bytes;
+	limits_update(pool->arena);
+}
+
+static void loans_watch(struct dn_lender *self, void (*age)(void *context), void *context)
+{
+	struct pool *pool = pool_of(self);
+	DN_GUARD(&pool->arena->lock);
+
+	pool->share->age = age;
+	pool->share->age_context = context;
+}
+
+struct dn_lender *dn_cache_lender(struct dn_cache *cache)
+{
+	cache->pool.lender = (struct dn_lender){loan_take, loan_repay, loans_watch};
+	return &cache->pool.lender;
 }

@@ -168,7 +168,7 @@ int dn_passthrough_may_open(const struct dn_call *call, struct dn_vnode *node, u
 void dn_files_passthrough_enable(struct dn_files *files, struct dn_lender *lender,
 				 uint64_t file_bytes_max)
 {
-	files->passthrough_bytes = dn_min(file_bytes_max, lender->limit_bytes);
+	files->passthrough_bytes = file_bytes_max;
 	dn_backings_enable(&files->backings, lender);
 }
 
