@@ -8,6 +8,7 @@
 #include "cli/report.h"
 #include "cli/tree.h"
 #include "engine/engine.h"
+#include "engine/parked.h"
 #include "engine/units.h"
 #include "engine/wait.h"
 #include "libservices/path.h"
@@ -229,9 +230,12 @@ static int umount_run(const struct dn_arguments *arguments)
 	struct dn_error error;
 	int status = change_prepare(arguments, &pool, &point, &error);
 
-	if (!status)
-		status = dn_pool_unmount(&channel, point.text, arguments->options[UMOUNT_FORCE],
-					 &error);
+	if (status < 0)
+		return dn_command_finish(status, &error);
+	status = dn_pool_unmount(&channel, point.text, arguments->options[UMOUNT_FORCE], &error);
+	if ((!status || status == -ENXIO || status == -ESRCH) &&
+	    dn_parked_forget(&pool, point.text))
+		status = 0;
 	return dn_command_finish(status, &error);
 }
 

@@ -1,21 +1,14 @@
 /* Creating a pool: its files, its cgroups and its daemons, or none of them. */
-#include <fcntl.h>
-#include <stdlib.h>
+#include <errno.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
-#include "common/cleanup.h"
 #include "common/util.h"
 #include "engine/ceph_session.h"
-#include "engine/child.h"
 #include "engine/engine.h"
 #include "engine/events.h"
-#include "engine/handover.h"
 #include "engine/reserve.h"
-#include "engine/wait.h"
-#include "ring/attach.h"
 
 /* The strings that the engine adds to a config. */
 struct choices {
@@ -53,7 +46,9 @@ static int name_claim(struct dn_pool *pool, struct dn_error *error)
 			error, -EEXIST,
 			"pool '%s' already exists%s; choose another name, or run `danaus pool "
 			"destroy %s` first",
-			pool->name, dn_pool_supervisor(pool) ? "" : ", but is not running",
+			pool->name,
+			dn_pool_supervisor(pool) ? ""
+						 : ", but is not running (see `danaus pool start`)",
 			pool->name);
 	if (!dn_pool_supervisor(pool))
 		return 0;
@@ -64,89 +59,17 @@ static int name_claim(struct dn_pool *pool, struct dn_error *error)
 		       pool->name, pool->places.runtime.text, DN_RUNTIME_VARIABLE);
 }
 
-static _Noreturn void supervisor_exec(const struct dn_pool *pool, const char *program, int log,
-				      int report)
+int dn_pool_make_dirs(const struct dn_pool *pool, struct dn_error *error)
 {
-	const int fds[] = {-1, log, log, [DN_FD_REPORT] = report};
-	struct dn_error error;
+	int status = dirs_make(dn_pool_state_file(pool, DN_POOL_MOUNTS).text, 0700,
+			       DN_STATE_VARIABLE, error);
 
-	if (setsid() < 0 || chdir("/") < 0 || dn_child_prepare(fds, DN_COUNT(fds)) < 0)
-		_exit(EXIT_FAILURE);
-	/* The daemons must never be a pool's clients. */
-	unsetenv("LD_PRELOAD");
-	unsetenv(DN_SOCKET_VARIABLE);
-	setenv(DN_STATE_VARIABLE, pool->places.state.text, 1);
-	setenv(DN_RUNTIME_VARIABLE, pool->places.runtime.text, 1);
-	umask(077);
-	execl(program, "danaus-supervisor", pool->name, NULL);
-	dn_error_set(&error, "cannot run %s: %m; build or install Danaus again", program);
-	dn_handover_report(error.text);
-	_exit(EXIT_FAILURE);
-}
-
-/* The log is about to be removed with the rest, so its end goes into the message. */
-static int death_explain(const struct dn_pool *pool, struct dn_error *error)
-{
-	char text[400] = "";
-	dn_autoclose int log = open(dn_pool_state_file(pool, DN_POOL_LOG).text, O_RDONLY);
-
-	lseek(log, 1 - (off_t)sizeof(text), SEEK_END);
-	if (read(log, text, sizeof(text) - 1) <= 0)
-		strcpy(text, "nothing");
-	for (char *end; (end = strchr(text, '\n'));)
-		*end = ' ';
-	return dn_fail(error, -ECHILD, "the service died while starting; %s. It logged: %s",
-		       pool->config.memory_bytes ? "try a larger --memory"
-						 : "check that Danaus is properly installed",
-		       text);
-}
-
-static int report_await(const struct dn_pool *pool, int report, struct dn_error *error)
-{
-	struct dn_error reason = {""};
-	int status = dn_wait_readable(report, DN_ANSWER_TIMEOUT_MS);
-
-	if (status == -EINTR)
-		return dn_fail(error, status, "interrupted; the pool was not created");
-	if (status < 0)
-		return dn_fail(error, status,
-			       "the backend %s did not answer within %d s; check that it is up and "
-			       "reachable",
-			       pool->config.backend_path, DN_ANSWER_TIMEOUT_MS / 1000);
-	if (read(report, reason.text, sizeof(reason.text) - 1) <= 0)
-		return death_explain(pool, error);
-	return *reason.text ? dn_fail(error, -EIO, "%s", reason.text) : 0;
-}
-
-static int daemons_start(const struct dn_pool *pool, struct dn_error *error)
-{
-	struct dn_pathname program, path = dn_pool_state_file(pool, DN_POOL_LOG);
-	int pipes[2], status = dn_places_own_file(DN_SUPERVISOR_FILE, &program, error);
-
-	if (status < 0)
-		return status;
-
-	dn_autoclose int log = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-
-	if (log < 0 || pipe2(pipes, O_CLOEXEC) < 0)
-		return dn_fail(error, -errno, "cannot open %s: %m; check $%s", path.text,
-			       DN_STATE_VARIABLE);
-
-	dn_autoclose int report = pipes[0];
-	pid_t pid = fork();
-
-	if (!pid)
-		supervisor_exec(pool, program.text, log, pipes[1]);
-	dn_close_at(&pipes[1]);
-	if (pid < 0)
-		return dn_fail(error, -errno, "cannot start a process: %m; check `ulimit -u`");
-	status = report_await(pool, report, error);
-	if (status < 0) {
-		/* By its pid first, as it may not hold its lock yet. */
-		kill(pid, SIGTERM);
-		dn_pool_stop_daemons(pool, true, NULL);
-		waitpid(pid, NULL, 0);
-	}
+	if (!status)
+		status = dirs_make(dn_pool_state_file(pool, DN_POOL_NOTES).text, 0700,
+				   DN_STATE_VARIABLE, error);
+	if (!status)
+		status = dirs_make(dn_pool_runtime_file(pool, "").text, 0755, DN_RUNTIME_VARIABLE,
+				   error);
 	return status;
 }
 
@@ -157,20 +80,13 @@ static int pool_build(struct dn_pool *pool, struct dn_error *error)
 	int made[DN_COUNT(backends)] = {0}, status = dn_pool_save(pool, error);
 
 	if (!status)
-		status = dirs_make(dn_pool_state_file(pool, DN_POOL_MOUNTS).text, 0700,
-				   DN_STATE_VARIABLE, error);
-	if (!status)
-		status = dirs_make(dn_pool_state_file(pool, DN_POOL_NOTES).text, 0700,
-				   DN_STATE_VARIABLE, error);
-	if (!status)
-		status = dirs_make(dn_pool_runtime_file(pool, "").text, 0755, DN_RUNTIME_VARIABLE,
-				   error);
+		status = dn_pool_make_dirs(pool, error);
 	if (!status)
 		status = dn_pool_reserve(pool, error);
 	for (size_t i = 0; status >= 0 && i < DN_COUNT(backends); i++)
 		status = made[i] = dn_backend_make_dir(&backends[i], error);
 	if (status >= 0)
-		status = daemons_start(pool, error);
+		status = dn_pool_launch(pool, error);
 	for (size_t i = DN_COUNT(backends); status < 0 && i-- > 0;)
 		if (made[i] > 0)
 			rmdir(backends[i].path);

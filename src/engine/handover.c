@@ -10,6 +10,6 @@ void dn_handover_report(const char *text)
 	if (*text)
 		dn_log("%s", text);
 	if (write(DN_FD_REPORT, text, strlen(text) + 1) < 0)
-		dn_log("the command that created the pool has gone");
+		dn_log("the command that started the pool has gone");
 	close(DN_FD_REPORT);
 }

@@ -76,9 +76,9 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 
 json_t *dn_mount_record_to_json(const struct dn_mount_record *record)
 {
-	json_auto_t *json =
-		json_pack("{ss, sb, ss, sI}", "mount_point", record->point, "fuse", record->fuse,
-			  "id", record->id, "dev", (json_int_t)record->dev);
+	json_auto_t *json = json_pack("{ss, sb, ss, ss*, sI}", "mount_point", record->point, "fuse",
+				      record->fuse, "id", record->id, "origin", record->origin,
+				      "dev", (json_int_t)record->dev);
 
 	if (json_object_update_new(json, dn_tree_to_json(&record->tree)) < 0)
 		return NULL;
@@ -93,6 +93,7 @@ int dn_mount_record_parse(json_t *json, struct dn_mount_record *record)
 	if (json_unpack(json, "{ss, sb, ss, sI}", "mount_point", &record->point, "fuse", &fuse,
 			"id", &record->id, "dev", &dev) < 0)
 		return -EBADMSG;
+	record->origin = json_string_value(json_object_get(json, "origin"));
 	record->fuse = fuse;
 	record->dev = (dev_t)dev;
 	return dn_tree_parse(json, &record->tree);

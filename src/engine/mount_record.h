@@ -26,6 +26,8 @@ struct dn_tree {
 
 struct dn_mount_record {
 	const char *id; /* random: tells this mount from a later one at the same place */
+	/* If `pool start` made it again: the id that it had at first. Else NULL. */
+	const char *origin;
 	const char *point;
 	struct dn_tree tree;
 	bool fuse;

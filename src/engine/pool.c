@@ -190,22 +190,27 @@ int dn_pool_lock(struct dn_pool *pool, int kind, int timeout_ms, struct dn_error
 	return 0;
 }
 
-pid_t dn_pool_supervisor(const struct dn_pool *pool)
+static pid_t lock_holder(const char *path)
 {
 	struct flock lock = {.l_type = F_WRLCK};
-	dn_autoclose int fd = open(dn_pool_runtime_file(pool, DN_POOL_SUPERVISOR_LOCK).text,
-				   O_RDONLY | O_CLOEXEC);
+	dn_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0 || fcntl(fd, F_GETLK, &lock) < 0 || lock.l_type == F_UNLCK)
 		return 0;
 	return lock.l_pid > 0 ? lock.l_pid : -1;
 }
 
+pid_t dn_pool_supervisor(const struct dn_pool *pool)
+{
+	return lock_holder(dn_pool_runtime_file(pool, DN_POOL_SUPERVISOR_LOCK).text)
+		       ?: lock_holder(dn_pool_state_file(pool, DN_POOL_SUPERVISOR_LOCK).text);
+}
+
 int dn_pool_stopped(const struct dn_pool *pool, struct dn_error *error)
 {
 	return dn_fail(error, -ESRCH,
-		       "pool '%s' is not running (its log is %s); clear it with `danaus pool "
-		       "destroy %s`, which keeps its data, and create it again",
+		       "pool '%s' is not running (its log is %s); run `danaus pool start %s`, or "
+		       "clear it with `danaus pool destroy`, which keeps its data",
 		       pool->name, dn_pool_state_file(pool, DN_POOL_LOG).text, pool->name);
 }
 

@@ -61,14 +61,16 @@ struct dn_pool {
 /* Files in the pool's state directory, and in its runtime directory. "" is the directory. */
 #define DN_POOL_CONFIG "pool.json"
 #define DN_POOL_MOUNTS "mounts"
+#define DN_POOL_PARKED "parked"
 #define DN_POOL_SERVICES "services"
 #define DN_POOL_NOTES "notes" /* what the service may write, besides its mounts */
+#define DN_POOL_FORMATS DN_POOL_NOTES "/formats.json"
 #define DN_POOL_LOG "log"
 struct dn_pathname dn_pool_state_file(const struct dn_pool *pool, const char *file);
 
 #define DN_POOL_ATTACH "attach"
 #define DN_POOL_CONTROL "control"
-#define DN_POOL_SUPERVISOR_LOCK "supervisor.lock"
+#define DN_POOL_SUPERVISOR_LOCK "supervisor.lock" /* in both, as either may be erased */
 #define DN_POOL_PRELOAD_LINK "libdanaus-preload.so"
 struct dn_pathname dn_pool_runtime_file(const struct dn_pool *pool, const char *file);
 
@@ -90,6 +92,9 @@ void dn_pool_close(struct dn_pool *pool);
 /* Until the pool is closed: LOCK_EX to create or destroy it or a service, LOCK_SH to change its
  * mounts. Gives -ENOENT if its directory is missing, and -EBUSY after timeout_ms. */
 int dn_pool_lock(struct dn_pool *pool, int kind, int timeout_ms, struct dn_error *error);
+
+/* Makes the directories that its daemons need. */
+int dn_pool_make_dirs(const struct dn_pool *pool, struct dn_error *error);
 
 /* The supervisor's pid, 0 if there is none, or -1 if it is outside our PID namespace. */
 pid_t dn_pool_supervisor(const struct dn_pool *pool);

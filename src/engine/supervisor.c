@@ -1,6 +1,7 @@
-/* The supervisor: it holds what must outlive a pool's service, and starts another when one dies.
+/* The supervisor: it holds what must outlive a pool's service, and starts another when one dies or
+ * hangs.
  *
- * It has one thread, touches no backend and no mount, and sets no timer while the service lives.
+ * It has one thread, touches no backend and no mount, and sets no timer while the service is idle.
  * It stays outside the pool's cgroups, where running out of memory could kill it. Whatever a
  * service reported to its keeper before dying is handed to the next.
  */
@@ -16,16 +17,15 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/keeper.h"
 #include "common/log.h"
-#include "common/region.h"
 #include "common/util.h"
-#include "engine/channel.h"
 #include "engine/child.h"
 #include "engine/engine.h"
+#include "engine/estate.h"
+#include "engine/events.h"
 #include "engine/handover.h"
 #include "engine/wait.h"
-#include "ring/attach.h"
+#include "engine/watchdog.h"
 
 enum {
 	/* How long a killed service gets to leave the kernel, before it is taken to be stuck. */
@@ -35,8 +35,11 @@ enum {
 	FREE_DEATHS = 3,
 	PAUSE_FIRST_MS = 25,
 	PAUSE_MAX_MS = 5000,
-	/* SIGKILL comes from outside, and says little about the next service's chances. */
+	/* SIGKILL and evictions come from outside, and say little about the next service's chances.
+	 */
 	PAUSE_MAX_KILLED_MS = 100,
+
+	FD_OWN_PROGRAM = DN_FD_LIFELINE + 1,
 };
 
 struct service {
@@ -46,57 +49,24 @@ struct service {
 	uint64_t started_ns;
 	bool reaped;
 	int wait_status;
+	struct dn_watchdog watchdog;
 };
 
 struct supervisor {
 	struct dn_pool pool;
+	struct dn_estate estate;
 	struct dn_pathname program;
-	struct dn_keeper *keeper;
-	struct dn_region beacon;
+	/* What program named when we started. If an upgrade has put something there that cannot
+	 * read the kept state, or has left nothing, this one serves until the pool is restarted. */
+	int own_program;
+	bool program_foreign;
+	struct dn_pathname successor; /* that a command has asked for, or "" */
 	int signals;
 	int report; /* until the first service has it */
 	bool stopping;
 	unsigned deaths; /* in quick succession */
 	struct service service;
 };
-
-static int lock_take(const struct dn_pool *pool, struct dn_error *error)
-{
-	struct dn_pathname path = dn_pool_runtime_file(pool, DN_POOL_SUPERVISOR_LOCK);
-	struct flock lock = {.l_type = F_WRLCK};
-	/* Never closed. A POSIX lock is not inherited, and tells others our pid. */
-	int fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-
-	if (fd < 0 || fcntl(fd, F_SETLK, &lock) < 0)
-		return dn_fail(error, -errno, "cannot lock %s: %m; check $%s", path.text,
-			       DN_RUNTIME_VARIABLE);
-	return 0;
-}
-
-static int listener_keep(struct supervisor *self, const char *file, mode_t mode, const char *name)
-{
-	dn_autoclose int listener = dn_socket_listen(&self->pool, file, mode);
-
-	return listener < 0 ? listener : dn_keeper_put(self->keeper, name, listener);
-}
-
-static int keeper_fill(struct supervisor *self)
-{
-	self->keeper = dn_keeper_create(-1);
-	if (!self->keeper)
-		return -ENOMEM;
-
-	int status = dn_region_create(&self->beacon, "danaus-beacon", sizeof(struct dn_beacon),
-				      DN_REGION_PUBLISHED);
-
-	if (!status)
-		status = dn_keeper_put(self->keeper, DN_KEPT_BEACON, self->beacon.fd);
-	if (!status)
-		status = listener_keep(self, DN_POOL_ATTACH, 0666, DN_KEPT_ATTACH);
-	if (!status)
-		status = listener_keep(self, DN_POOL_CONTROL, 0600, DN_KEPT_CONTROL);
-	return status;
-}
 
 static int signals_open(void)
 {
@@ -109,6 +79,7 @@ static int signals_open(void)
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, DN_SIGNAL_STOP);
 	sigaddset(&signals, DN_SIGNAL_ABORT);
+	sigaddset(&signals, DN_SIGNAL_GIVE_WAY);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	return signalfd(-1, &signals, SFD_CLOEXEC);
 }
@@ -124,7 +95,8 @@ static void descriptor_limit_raise(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-static int supervisor_init(struct supervisor *self, const char *name, struct dn_error *error)
+static int supervisor_init(struct supervisor *self, const char *name, bool succeeding,
+			   struct dn_error *error)
 {
 	int status = dn_pool_open(&self->pool, name, error);
 
@@ -135,28 +107,24 @@ static int supervisor_init(struct supervisor *self, const char *name, struct dn_
 	if (!status)
 		status = dn_places_own_file(DN_SERVICE_FILE, &self->program, error);
 	if (!status)
-		status = lock_take(&self->pool, error);
-	if (!status)
 		status = dn_pool_take_cpus(&self->pool, error);
 	if (status < 0)
 		return status;
-	if (self->pool.config.private_ipc && unshare(CLONE_NEWIPC) < 0)
-		return dn_fail(error, -errno,
-			       "cannot make an IPC namespace: %m; run as root, or use --ipc host");
-	status = keeper_fill(self);
-	if (status < 0)
-		return dn_fail(error, status, "cannot make the pool's sockets in %s: %s; check $%s",
-			       self->pool.places.runtime.text, strerror(-status),
-			       DN_RUNTIME_VARIABLE);
-	return 0;
+	self->own_program = open(self->program.text, O_PATH | O_CLOEXEC);
+	if (!succeeding)
+		return dn_estate_found(&self->estate, &self->pool, error);
+	self->report = -1;
+	return dn_estate_inherit(&self->estate, &self->pool, error);
 }
 
-static void epoch_move(struct supervisor *self)
+static void program_exec(const struct supervisor *self)
 {
-	struct dn_beacon *beacon = self->beacon.base;
+	char *const argv[] = {"danaus-service", (char *)self->pool.name, NULL};
 
-	/* Sequentially consistent: clients must see it before anything the next service does. */
-	atomic_fetch_add(&beacon->epoch, 1);
+	fcntl(FD_OWN_PROGRAM, F_SETFD, FD_CLOEXEC);
+	if (!self->program_foreign)
+		execv(self->program.text, argv);
+	fexecve(FD_OWN_PROGRAM, argv, environ);
 }
 
 static _Noreturn void service_exec(const struct supervisor *self, pid_t parent, int keeper_socket,
@@ -167,14 +135,15 @@ static _Noreturn void service_exec(const struct supervisor *self, pid_t parent, 
 			   STDERR_FILENO,
 			   [DN_FD_REPORT] = self->report,
 			   [DN_FD_KEEPER] = keeper_socket,
-			   [DN_FD_LIFELINE] = lifeline};
+			   [DN_FD_LIFELINE] = lifeline,
+			   [FD_OWN_PROGRAM] = self->own_program};
 	struct dn_error error;
 
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setpgid(0, 0) < 0 ||
 	    dn_child_prepare(fds, DN_COUNT(fds)) < 0)
 		_exit(EXIT_FAILURE);
 	if (!dn_pool_take_limits(&self->pool, &error)) {
-		execl(self->program.text, "danaus-service", self->pool.name, NULL);
+		program_exec(self);
 		dn_error_set(&error, "cannot run %s: %m; build or install Danaus again",
 			     self->program.text);
 	}
@@ -202,10 +171,10 @@ static int service_fork(struct supervisor *self)
 		return -errno;
 	if (!pid)
 		service_exec(self, parent, theirs, held);
-	self->service = (struct service){.pid = pid,
-					 .keeper_socket = dn_take_fd(&ours),
-					 .lifeline = dn_take_fd(&watched),
-					 .started_ns = dn_monotonic_ns()};
+	self->service.pid = pid;
+	self->service.keeper_socket = dn_take_fd(&ours);
+	self->service.lifeline = dn_take_fd(&watched);
+	self->service.started_ns = dn_monotonic_ns();
 	return 0;
 }
 
@@ -217,13 +186,16 @@ static void service_signal(const struct service *service, int number)
 
 static int service_start(struct supervisor *self)
 {
-	int status = service_fork(self);
+	unsigned hang_timeout_s = self->pool.config.hang_timeout_s;
+	int status = dn_watchdog_open(&self->service.watchdog, hang_timeout_s, self->estate.keeper);
 
+	if (!status)
+		status = service_fork(self);
 	if (status < 0)
 		return status;
 	dn_close_at(&self->report);
 	/* Without the whole of it, the service would take its predecessor's state to be gone. */
-	if (dn_keeper_hand_over(self->keeper, self->service.keeper_socket) < 0)
+	if (dn_estate_show(&self->estate, self->service.keeper_socket, hang_timeout_s) < 0)
 		service_signal(&self->service, SIGKILL);
 	fcntl(self->service.keeper_socket, F_SETFL, O_NONBLOCK);
 	return 0;
@@ -233,7 +205,7 @@ static int service_start(struct supervisor *self)
 static bool keeper_drain(struct supervisor *self)
 {
 	for (;;) {
-		int status = dn_keeper_receive(self->keeper, self->service.keeper_socket);
+		int status = dn_keeper_receive(self->estate.keeper, self->service.keeper_socket);
 
 		if (status == -EAGAIN || status == -EPIPE)
 			return status == -EAGAIN;
@@ -247,12 +219,31 @@ static void children_reap(struct service *service)
 {
 	int wait_status;
 
-	for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+	for (pid_t pid; (pid = waitpid(-1, &wait_status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
 		if (pid != service->pid)
 			continue;
+		if (WIFSTOPPED(wait_status) || WIFCONTINUED(wait_status)) {
+			dn_watchdog_note_stop(&service->watchdog, WIFSTOPPED(wait_status));
+			continue;
+		}
 		service->reaped = true;
 		service->wait_status = wait_status;
 	}
+}
+
+static void successor_note(struct supervisor *self, const struct signalfd_siginfo *info)
+{
+	struct dn_error error = {"the signal did not come from `danaus pool restart`"};
+
+	/* With another code, the sender could have named any pid. */
+	if (info->ssi_code == SI_USER &&
+	    !dn_places_file_beside((pid_t)info->ssi_pid, DN_SUPERVISOR_FILE, &self->successor,
+				   &error)) {
+		service_signal(&self->service, SIGKILL);
+		return;
+	}
+	*self->successor.text = '\0';
+	dn_log("cannot restart the pool: %s", error.text);
 }
 
 static void signal_handle(struct supervisor *self)
@@ -263,10 +254,14 @@ static void signal_handle(struct supervisor *self)
 		return;
 	if (info.ssi_signo == SIGCHLD) {
 		children_reap(&self->service);
-		return;
+	} else if (info.ssi_signo == DN_SIGNAL_GIVE_WAY) {
+		successor_note(self, &info);
+	} else {
+		self->stopping = true;
+		service_signal(&self->service,
+			       info.ssi_signo == DN_SIGNAL_ABORT ? SIGKILL : SIGTERM);
+		service_signal(&self->service, SIGCONT);
 	}
-	self->stopping = true;
-	service_signal(&self->service, info.ssi_signo == DN_SIGNAL_ABORT ? SIGKILL : SIGTERM);
 }
 
 /* Handles signals until *done, or for timeout_ms. */
@@ -279,19 +274,36 @@ static void signals_serve(struct supervisor *self, const bool *done, unsigned ti
 			signal_handle(self);
 }
 
+static void service_examine(struct supervisor *self)
+{
+	struct service *service = &self->service;
+	const char *symptom = dn_watchdog_check(&service->watchdog);
+
+	if (!symptom)
+		return;
+	dn_log("service %d %s for %u s; replacing it", service->pid, symptom,
+	       service->watchdog.timeout_s);
+	dn_event(&self->pool, "hang", "service %d %s for %u s", service->pid, symptom,
+		 service->watchdog.timeout_s);
+	service_signal(service, SIGKILL);
+}
+
 static void service_watch(struct supervisor *self)
 {
 	struct pollfd watched[] = {{.fd = self->service.lifeline},
 				   {.fd = self->service.keeper_socket, .events = POLLIN},
-				   {.fd = self->signals, .events = POLLIN}};
+				   {.fd = self->signals, .events = POLLIN},
+				   {.fd = self->service.watchdog.bell, .events = POLLIN}};
 
 	while (!watched[0].revents && !self->service.reaped) {
-		if (poll(watched, DN_COUNT(watched), -1) < 0)
+		if (poll(watched, DN_COUNT(watched),
+			 dn_watchdog_timeout_ms(&self->service.watchdog)) < 0)
 			continue;
 		if (watched[1].revents && !keeper_drain(self))
 			watched[1].fd = -1;
 		if (watched[2].revents)
 			signal_handle(self);
+		service_examine(self);
 	}
 }
 
@@ -304,21 +316,32 @@ static void service_bury(struct supervisor *self)
 	keeper_drain(self);
 	dn_close_at(&service->keeper_socket);
 	dn_close_at(&service->lifeline);
+	dn_estate_move_epoch(&self->estate);
+
+	struct dn_error end;
+
 	if (!service->reaped)
-		dn_log("service %d was killed, and is stuck in the kernel", service->pid);
+		dn_error_set(&end, "was killed, and is stuck in the kernel");
 	else if (WIFSIGNALED(service->wait_status))
-		dn_log("service %d ended: %s", service->pid,
-		       strsignal(WTERMSIG(service->wait_status)));
+		dn_error_set(&end, "ended: %s", strsignal(WTERMSIG(service->wait_status)));
 	else
-		dn_log("service %d exited with status %d", service->pid,
-		       WEXITSTATUS(service->wait_status));
+		dn_error_set(&end, "exited with status %d", WEXITSTATUS(service->wait_status));
+	dn_log("service %d %s", service->pid, end.text);
+	if (!self->stopping && !*self->successor.text)
+		dn_event(&self->pool, "restart", "service %d %s", service->pid, end.text);
+}
+
+static bool service_exited_with(const struct service *service, int exit_status)
+{
+	return WIFEXITED(service->wait_status) && WEXITSTATUS(service->wait_status) == exit_status;
 }
 
 static unsigned pause_choose_ms(struct supervisor *self)
 {
 	const struct service *service = &self->service;
 	bool killed =
-		WIFSIGNALED(service->wait_status) && WTERMSIG(service->wait_status) == SIGKILL;
+		(WIFSIGNALED(service->wait_status) && WTERMSIG(service->wait_status) == SIGKILL) ||
+		service_exited_with(service, DN_EXIT_EVICTED);
 
 	if (service->pid && dn_monotonic_ns() - service->started_ns > HEALTHY_MS * DN_NS_PER_MS)
 		self->deaths = 0;
@@ -328,46 +351,69 @@ static unsigned pause_choose_ms(struct supervisor *self)
 		      killed ? PAUSE_MAX_KILLED_MS : PAUSE_MAX_MS);
 }
 
+/* Runs one service to its end. Returns how long to wait before the next. */
+static unsigned service_run(struct supervisor *self)
+{
+	int status = service_start(self);
+
+	if (status < 0) {
+		dn_log("cannot start the service: %s", strerror(-status));
+	} else {
+		service_watch(self);
+		service_bury(self);
+	}
+	self->stopping |= service_exited_with(&self->service, DN_EXIT_REFUSED);
+	self->program_foreign |= service_exited_with(&self->service, DN_EXIT_FOREIGN);
+
+	unsigned pause_ms = *self->successor.text ? 0 : pause_choose_ms(self);
+
+	dn_watchdog_close(&self->service.watchdog);
+	self->service = (struct service){0};
+	return pause_ms;
+}
+
+/* Returns whether a successor has the pool now. */
+static bool successor_admit(struct supervisor *self)
+{
+	struct dn_error error;
+
+	if (!*self->successor.text || self->stopping)
+		return false;
+	if (!dn_estate_bequeath(&self->estate, &self->pool, self->successor.text, &error))
+		return true;
+	dn_log("cannot give way to %s: %s", self->successor.text, error.text);
+	*self->successor.text = '\0';
+	return false;
+}
+
 static void supervise(struct supervisor *self)
 {
-	epoch_move(self);
 	while (!self->stopping) {
-		int status = service_start(self);
+		unsigned pause_ms = service_run(self);
 
-		if (status < 0) {
-			dn_log("cannot start the service: %s", strerror(-status));
-		} else {
-			service_watch(self);
-			service_bury(self);
-			epoch_move(self);
-		}
-		if (WIFEXITED(self->service.wait_status) &&
-		    WEXITSTATUS(self->service.wait_status) == DN_EXIT_REFUSED)
-			return;
-
-		unsigned pause_ms = pause_choose_ms(self);
-
-		self->service = (struct service){0};
 		if (pause_ms && !self->stopping)
 			dn_log("the service keeps dying; the next starts in %u ms", pause_ms);
 		signals_serve(self, &self->stopping, pause_ms);
+		if (successor_admit(self))
+			return;
 	}
+	dn_log("pool '%s' has stopped", self->pool.name);
 }
 
 int main(int argc, char **argv)
 {
 	static struct supervisor self = {.report = DN_FD_REPORT};
+	bool succeeding = argc == 3 && !strcmp(argv[2], DN_SUCCEED_ARGUMENT);
 	struct dn_error error;
 
-	if (argc != 2 || fcntl(DN_FD_REPORT, F_GETFD) < 0) {
+	if (argc != 2 + succeeding || fcntl(DN_FD_REPORT, F_GETFD) < 0) {
 		dn_log("this program is started by `danaus pool create`");
 		return 2;
 	}
-	if (supervisor_init(&self, argv[1], &error) < 0) {
+	if (supervisor_init(&self, argv[1], succeeding, &error) < 0) {
 		dn_handover_report(error.text);
 		return EXIT_FAILURE;
 	}
 	supervise(&self);
-	dn_log("pool '%s' has stopped", self.pool.name);
 	return EXIT_SUCCESS;
 }

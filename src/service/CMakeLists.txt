@@ -1,5 +1,5 @@
 add_executable(danaus-service
-  control.c fs.c fs_requests.c instance.c layer_tools.c lifeline.c main.c mounts.c
+  control.c drain.c fs.c fs_requests.c instance.c layer_tools.c lifeline.c main.c mounts.c
   service.c stack.c status.c)
 target_link_libraries(danaus-service PRIVATE
   dn_back dn_fuse dn_files dn_union dn_cache dn_ceph dn_dir dn_engine)

@@ -27,6 +27,8 @@ static const struct request {
 	{"umount-begin", dn_request_umount_begin, false},
 	{"umount-cancel", dn_request_umount_cancel, false},
 	{"umount-finish", dn_request_umount_finish, false},
+	{"write-back", dn_request_write_back, false},
+	{"drain", dn_request_drain, false},
 	{"service-add", dn_request_service_add, false},
 	{"service-remove", dn_request_service_remove, false},
 	{"check", dn_request_check, false},
@@ -100,6 +102,7 @@ static bool request_serve(struct dn_connection *connection)
 	dn_close_at(&fd);
 	/* A command that has gone may have left a request to undo this one. */
 	status = dn_socket_send(connection->socket, reply, -1);
+	dn_request_drain_conclude(connection);
 	return !status || status == -EPIPE;
 }
 

@@ -16,6 +16,7 @@ struct dn_connection {
 	/* From umount-begin to umount-finish. */
 	struct dn_instance *unmounting;
 	bool force;
+	bool drained; /* the service admits no more calls */
 };
 
 struct dn_control_call {
@@ -32,10 +33,14 @@ typedef int dn_request_handler(struct dn_control_call *call);
 
 dn_request_handler dn_request_status, dn_request_mount, dn_request_mount_withdraw,
 	dn_request_umount_begin, dn_request_umount_cancel, dn_request_umount_finish,
-	dn_request_service_add, dn_request_service_remove, dn_request_check, dn_request_flatten;
+	dn_request_write_back, dn_request_drain, dn_request_service_add, dn_request_service_remove,
+	dn_request_check, dn_request_flatten;
 
 /* The connection has ended, perhaps halfway through unmounting. */
 void dn_request_umount_abandon(struct dn_connection *connection);
+
+/* After each reply. If that was to drain, it waits a while to be killed, and then exits. */
+void dn_request_drain_conclude(struct dn_connection *connection);
 
 /* Whether the command has stopped waiting for the reply. */
 bool dn_control_abandoned(const struct dn_control_call *call);

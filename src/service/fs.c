@@ -9,6 +9,7 @@
 #include "common/thread.h"
 #include "libservices/ceph/ceph.h"
 #include "libservices/dir/dir.h"
+#include "libservices/watched.h"
 #include "service/instance.h"
 
 enum {
@@ -64,6 +65,8 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 
 	if (status < 0)
 		return status;
+	if (dn_watched_wrap(&backend) < 0)
+		return dn_fail(error, -ENOMEM, "out of memory");
 	backend->realm = fs->number;
 	fs->backend = backend;
 	return 0;
@@ -297,6 +300,36 @@ int dn_fs_start_all(struct dn_service *service, struct dn_error *error)
 	service->backend = service->filesystems[DN_FS_NUMBER_DEFAULT]->backend;
 	service->cache = service->filesystems[DN_FS_NUMBER_DEFAULT]->cache;
 	return dn_arena_settle(service->arena, error);
+}
+
+static struct dn_fs *running_get(struct dn_service *service, uint32_t number)
+{
+	DN_GUARD(&service->lock);
+	struct dn_fs *fs = service->filesystems[number];
+
+	if (!fs || fs->state != DN_FS_RUNNING)
+		return NULL;
+	fs->users++;
+	return fs;
+}
+
+int dn_fs_drain_all(struct dn_service *service, struct dn_error *error)
+{
+	int status = 0;
+
+	for (uint32_t number = 0; !status && number < DN_FS_MAX; number++) {
+		struct dn_fs *fs = running_get(service, number);
+
+		if (!fs)
+			continue;
+		status = dn_cache_drain(fs->cache);
+		if (status < 0)
+			dn_error_set(error,
+				     "cannot write the service '%s' back: %s; mend its backend",
+				     fs->name, strerror(-status));
+		dn_fs_put(service, fs);
+	}
+	return status;
 }
 
 bool dn_fs_any_in_use(const struct dn_service *service)

@@ -51,6 +51,9 @@ int dn_fs_load_all(struct dn_service *service, struct dn_error *error);
  * long that takes: programs are waiting for it in turn. */
 int dn_fs_start_all(struct dn_service *service, struct dn_error *error);
 
+/* Writes back the inherited changes that lie in no mount. */
+int dn_fs_drain_all(struct dn_service *service, struct dn_error *error);
+
 /* With the service's lock, for a process about to exit. */
 bool dn_fs_any_in_use(const struct dn_service *service);
 void dn_fs_stop_all(struct dn_service *service);

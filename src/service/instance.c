@@ -142,7 +142,7 @@ static int instance_build(struct dn_instance *instance, struct dn_control_call *
 
 	if (!status)
 		status = dn_stack_open(service, &instance->stack, &record->tree, record->point,
-				       true, error);
+				       !record->origin, error);
 	/* Asked after the likeliest wait, and while the directories that we made are still empty. A
 	 * command that gave up has sent mount-withdraw. One that was killed has not, and the
 	 * kernel's mount is still there to be served. */
@@ -371,9 +371,34 @@ void dn_instances_resume_fuse(struct dn_service *service)
 	}
 }
 
-static bool slot_matches(const struct dn_instance *instance, const void *slot)
+/* Returns NULL for a free slot. */
+static struct dn_instance *slot_hold(struct dn_service *service, uint32_t slot, const char *purpose)
 {
-	return instance->slot == *(const uint32_t *)slot;
+	DN_GUARD(&service->lock);
+
+	while (service->instances[slot] && service->instances[slot]->held_for)
+		pthread_cond_wait(&service->changed, &service->lock);
+	if (service->instances[slot])
+		service->instances[slot]->held_for = purpose;
+	return service->instances[slot];
+}
+
+int dn_instances_write_back(struct dn_service *service, struct dn_error *error)
+{
+	int status = 0;
+
+	for (uint32_t slot = 0; !status && slot < DN_MOUNTS_MAX; slot++) {
+		struct dn_instance *instance = slot_hold(service, slot, "syncing");
+
+		if (!instance)
+			continue;
+		status = instance_sync(instance);
+		if (status < 0)
+			dn_error_set(error, "cannot write %s back: %s; mend the backend",
+				     instance->record.point, strerror(-status));
+		instance_unhold(instance);
+	}
+	return status;
 }
 
 size_t dn_instances_sync(struct dn_service *service)
@@ -381,16 +406,14 @@ size_t dn_instances_sync(struct dn_service *service)
 	size_t count = 0;
 
 	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++) {
-		struct dn_instance *instance;
-		int status;
+		struct dn_instance *instance = slot_hold(service, slot, "syncing");
 
-		do
-			status = dn_instance_hold(service, slot_matches, &slot, &instance, NULL);
-		while (status == -EAGAIN);
-		if (status < 0)
+		if (!instance)
 			continue;
 		count++;
-		status = instance_sync(instance);
+
+		int status = instance_sync(instance);
+
 		if (status < 0)
 			dn_log("cannot write %s back: %s", instance->record.point,
 			       strerror(-status));

@@ -56,6 +56,9 @@ int dn_instances_load(struct dn_service *service, struct dn_error *error);
 void dn_instances_resume(struct dn_service *service);
 void dn_instances_resume_fuse(struct dn_service *service);
 
+/* Makes every mount's data durable, and stops at the first failure. */
+int dn_instances_write_back(struct dn_service *service, struct dn_error *error);
+
 /* Writes every mount back, and keeps hold of them, for a service about to exit. Returns how many.
  */
 size_t dn_instances_sync(struct dn_service *service);

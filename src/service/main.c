@@ -3,6 +3,7 @@
  * It may be killed at any instruction, so ending in good order is only a courtesy: SIGTERM makes it
  * write back first.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdlib.h>
@@ -87,14 +88,19 @@ int main(int argc, char **argv)
 	static struct dn_service service;
 	struct dn_error error = {"the service cannot start"};
 
+	if (argc == 2 && !strcmp(argv[1], DN_CHECK_ARGUMENT))
+		return EXIT_SUCCESS;
 	if (argc != 2 || fcntl(DN_FD_LIFELINE, F_GETFD) < 0) {
 		dn_log("this program is started by a pool's supervisor");
 		return 2;
 	}
 	process_prepare();
-	if (dn_service_init(&service, argv[1], &error) < 0) {
+
+	int status = dn_service_init(&service, argv[1], &error);
+
+	if (status < 0) {
 		dn_handover_report(error.text);
-		return EXIT_FAILURE;
+		return status == -EMEDIUMTYPE ? DN_EXIT_FOREIGN : EXIT_FAILURE;
 	}
 	if (threads_start(&service, &error) < 0 || dn_service_start(&service, &error) < 0) {
 		dn_handover_report(error.text);

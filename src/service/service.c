@@ -4,6 +4,8 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/region.h"
+#include "engine/formats.h"
 #include "engine/handover.h"
 #include "ring/attach.h"
 #include "service/fs.h"
@@ -29,6 +31,33 @@ static int keeper_take_over(struct dn_service *service)
 	return 0;
 }
 
+static int pulse_start(struct dn_service *service, struct dn_error *error)
+{
+	static struct dn_region pulse;
+	int status = dn_region_open(&pulse, dn_keeper_get(service->keeper, DN_KEPT_PULSE),
+				    DN_REGION_KEPT);
+
+	/* A supervisor of an earlier version keeps none. */
+	if (status == -EBADF)
+		return 0;
+	if (status < 0)
+		return dn_fail(error, status, "cannot map the pulse: %s", strerror(-status));
+	dn_pulse_start(pulse.base, dn_keeper_get(service->keeper, DN_KEPT_PULSE_BELL));
+	return 0;
+}
+
+/* An upgrade may have put this program in the place of the one that died. */
+static int formats_adopt(const struct dn_pool *pool, struct dn_error *error)
+{
+	int differing = dn_formats_compare(pool, NULL);
+
+	if (differing > 0)
+		return dn_fail(error, -EMEDIUMTYPE,
+			       "this build has another %s than the pool's last service",
+			       dn_formats_name(differing));
+	return differing == -ENOENT ? 0 : dn_formats_record(pool, 0, error);
+}
+
 int dn_service_init(struct dn_service *service, const char *pool, struct dn_error *error)
 {
 	int status = keeper_take_over(service);
@@ -40,6 +69,10 @@ int dn_service_init(struct dn_service *service, const char *pool, struct dn_erro
 		return dn_fail(error, status, "cannot take over from the supervisor: %s",
 			       strerror(-status));
 	status = dn_pool_open(&service->pool, pool, error);
+	if (!status)
+		status = formats_adopt(&service->pool, error);
+	if (!status)
+		status = pulse_start(service, error);
 	if (!status)
 		status = dn_instances_load(service, error);
 	return status < 0 ? status : dn_fs_load_all(service, error);

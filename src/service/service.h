@@ -32,7 +32,8 @@ struct dn_service {
 	struct dn_stack *stacks; /* all that are open */
 };
 
-/* Takes over what the supervisor has kept, and reads the lists of mounts and services. */
+/* Takes over what the supervisor has kept, and reads the lists of mounts and services. Gives
+ * -EMEDIUMTYPE, having changed nothing, if that is in a format which this build cannot read. */
 int dn_service_init(struct dn_service *service, const char *pool, struct dn_error *error);
 
 /* Opens the backends, resumes the mounts and begins serving. */
