@@ -13,6 +13,7 @@ packages_of() {
 			libseccomp-dev libzydis-dev uthash-dev libcmocka-dev nettle-dev zlib1g-dev
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
+	containers) echo busybox-static runc ;;
 	test)
 		echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest \
 			python3-pytest-xdist spin sqlite3 strace umoci
@@ -20,7 +21,7 @@ packages_of() {
 	programs)
 		echo busybox-static curl git lighttpd postgresql-15 postgresql-common python3-venv \
 			rocksdb-tools rsync
-		echo mmdebstrap skopeo zstd
+		echo crun mmdebstrap podman runc skopeo zstd
 		# These often come from elsewhere, and any recent version will do.
 		command -v go >/dev/null || echo golang-go
 		command -v javac >/dev/null || echo default-jdk-headless
@@ -30,7 +31,7 @@ packages_of() {
 	fuzz) echo attr clang libclang-rt-14-dev ;;
 	lint) echo clang-format clang-tidy jq mypy python3-pytest python3-venv shellcheck ;;
 	*)
-		echo "there is no package group '$1': use build, ceph, test, programs, fuzz or lint" >&2
+		echo "there is no package group '$1': use build, ceph, containers, test, programs, fuzz or lint" >&2
 		return 2
 		;;
 	esac
