@@ -55,12 +55,36 @@ int cache_old_ledger_open(const struct dn_arena *arena, uint32_t number, struct 
 	if (status < 0)
 		return dn_fail(error, status, "cannot map the last service's cache: %s",
 			       strerror(-status));
-	if (((const struct ledger *)old->base)->format != LEDGER_FORMAT)
+
+	const struct ledger *ledger = old->base;
+
+	if (old->size >= sizeof(ledger->format) && ledger->format != LEDGER_FORMAT)
 		return dn_fail(
 			error, -EPROTO,
 			"the last service was another version of Danaus, whose cache this one "
 			"cannot read; put that version back until the pool has stopped");
+	if (old->size < sizeof(*ledger) ||
+	    ledger->record_count > (old->size - sizeof(*ledger)) / sizeof(struct record))
+		return dn_fail(error, -EUCLEAN,
+			       "the last service's list of changed files is damaged");
 	return 0;
+}
+
+int cache_old_index_open(const struct dn_arena *arena, struct dn_region *old)
+{
+	int fd = dn_keeper_get(arena->keeper,
+			       cache_index_name(ledger_prefix(arena->epoch - 1)).text);
+	int status = fd < 0 ? fd : dn_region_open(old, fd, DN_REGION_PUBLISHED);
+	const struct dn_page_index *index = old->base;
+
+	if (status < 0)
+		return status;
+	if (old->size >= sizeof(*index) && index->segment_bytes >= SEGMENT_MIN_BYTES &&
+	    !(index->segment_bytes & (index->segment_bytes - 1)) &&
+	    index->block_count <= (old->size - sizeof(*index)) / sizeof(struct dn_page_block))
+		return 0;
+	dn_region_close(old);
+	return -EUCLEAN;
 }
 
 static bool ledger_has_changes(const struct ledger *ledger)
@@ -94,11 +118,10 @@ static int bequests_find(struct dn_arena *arena, struct dn_error *error)
 static void clean_segments_drop(const struct dn_arena *arena)
 {
 	const char *prefix = ledger_prefix(arena->epoch - 1);
-	int fd = dn_keeper_get(arena->keeper, cache_index_name(prefix).text);
 	bool dirty[DN_SEGMENTS_MAX] = {false};
 	struct dn_region region = {0};
 
-	if (fd < 0 || dn_region_open(&region, fd, DN_REGION_PUBLISHED) < 0)
+	if (cache_old_index_open(arena, &region) < 0)
 		return;
 
 	const struct dn_page_index *index = region.base;

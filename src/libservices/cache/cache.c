@@ -20,6 +20,8 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 		return NULL;
 	cache->backend = backend;
 	cache->number = config->number;
+	cache->inherits = config->inherits;
+	cache->inherits_context = config->context;
 	cache->pool.dirty_bytes_max = config->dirty_bytes;
 	cache->age_ns = (config->writeback_age_ms ?: DN_WRITEBACK_AGE_DEFAULT_MS) * DN_NS_PER_MS;
 	pthread_mutex_init(&cache->branches_lock, NULL);
@@ -204,6 +206,7 @@ static int branch_create(struct dn_cache *cache, const char *path, enum dn_consi
 	branch->layer.read_only = mode == DN_IMMUTABLE || cache->backend->read_only;
 	branch->cache = cache;
 	branch->mode = mode;
+	branch->tag = dn_cache_tree_tag(path);
 	branch->openers = 1;
 	strcpy(branch->path, path);
 

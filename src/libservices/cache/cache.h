@@ -32,6 +32,10 @@ struct dn_cache_config {
 	struct dn_keeper *keeper;  /* borrowed; the cache's names begin with "cache/" */
 	uint64_t dirty_bytes;	   /* at most half of the budget, which 0 gives */
 	uint32_t number;	   /* in its arena, below DN_CACHES_MAX; its heir has the same */
+	/* Whether to take over a dead process's changes to the branch whose path has that tag, or
+	 * to drop them. Asked only while the cache is being opened. NULL takes all. */
+	bool (*inherits)(void *context, uint64_t tree);
+	void *context;
 };
 
 struct dn_cache_stats {
@@ -74,6 +78,8 @@ int dn_cache_open(struct dn_arena *arena, struct dn_layer *backend,
 /* Makes a cache with an arena of its own, and settles that. */
 int dn_cache_create(struct dn_layer *backend, const struct dn_cache_config *config,
 		    struct dn_cache **cache, struct dn_error *error);
+
+uint64_t dn_cache_tree_tag(const char *path);
 
 /* Writes back the inherited changes that lie in no branch. */
 int dn_cache_drain(struct dn_cache *cache);

@@ -67,6 +67,7 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	node->record = record;
 	node->was_changed = true;
 	record->token = *token;
+	record->tree = node->branch ? node->branch->tag : node->orphan_tag;
 	node->held = S_ISREG(node->type);
 	KEEP(&record->fields, node->held ? DN_SET_MTIME : 0);
 	cache_record_cut(node, LEDGER_NO_CUT);

@@ -14,6 +14,7 @@
 
 #define LEDGER_FORMAT 2
 #define LEDGER_NAME "cache/ledger"
+#define LEDGER_TAGGED ((uint64_t)1 << 63)
 #define LEDGER_NO_CUT UINT64_MAX
 
 struct record_time {
@@ -28,7 +29,12 @@ struct record {
 	_Atomic uint32_t fields; /* the DN_SET_ bits of those below that count */
 	_Atomic uint32_t mode, uid, gid;
 	struct record_time atime, mtime, ctime;
-	struct record *next_free; /* means nothing to another process */
+	union {
+		struct record *next_free; /* means nothing to another process */
+		/* While it is in use: dn_cache_tree_tag() of its branch. Older services left the
+		 * pointer, which lacks LEDGER_TAGGED. */
+		uint64_t tree;
+	};
 };
 
 struct ledger {

@@ -8,8 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "libservices/cache/state.h"
 
 struct survivor {
@@ -28,6 +30,11 @@ struct recovery {
 	size_t count;
 	struct survivor survivors[];
 };
+
+uint64_t dn_cache_tree_tag(const char *path)
+{
+	return XXH3_64bits(path, strlen(path)) | LEDGER_TAGGED;
+}
 
 static struct timespec time_recall(const struct record_time *kept)
 {
@@ -65,6 +72,18 @@ static int attrs_restore(const struct survivor *survivor)
 	return status;
 }
 
+static bool time_is_sound(const struct record_time *kept, bool counts)
+{
+	return !counts || (uint64_t)kept->nanoseconds < DN_NS_PER_S;
+}
+
+static bool record_is_sound(const struct record *record)
+{
+	return record->size <= INT64_MAX &&
+	       time_is_sound(&record->atime, record->fields & DN_SET_ATIME) &&
+	       time_is_sound(&record->mtime, record->fields & DN_SET_MTIME);
+}
+
 static int survivor_find(struct recovery *recovery, const struct record *record)
 {
 	struct dn_cache *cache = recovery->cache;
@@ -72,6 +91,13 @@ static int survivor_find(struct recovery *recovery, const struct record *record)
 	uint64_t stamp = cache_nodes_stamp(cache);
 	struct dn_node *lower;
 	struct dn_attr attr;
+
+	if (!record_is_sound(record))
+		return -EUCLEAN;
+	if (record->tree & LEDGER_TAGGED && cache->inherits &&
+	    !cache->inherits(cache->inherits_context, record->tree))
+		return 0;
+
 	int status = DN_CALL(cache->backend, token_find, &record->token, &lower, &attr);
 
 	if (status < 0)
@@ -83,6 +109,7 @@ static int survivor_find(struct recovery *recovery, const struct record *record)
 	status = cache_node_obtain(cache, NULL, lower, &attr, stamp, &survivor->node);
 	if (status < 0)
 		return status;
+	survivor->node->orphan_tag = record->tree;
 	survivor->record = record;
 	survivor->size = record->size;
 	if (attr.size <= record->cut && record->cut < survivor->size)
@@ -98,10 +125,14 @@ static int page_restore(struct recovery *recovery, const struct survivor *surviv
 	const struct dn_page_index *index = recovery->index.base;
 	uint64_t at = frame * DN_PAGE_BYTES, slot = at / index->segment_bytes;
 	uint64_t size = survivor->size;
-	struct dn_region *segment = &recovery->segments[slot];
 
 	if (offset >= size)
 		return 0;
+	if (slot >= DN_SEGMENTS_MAX || !S_ISREG(survivor->node->type))
+		return -EUCLEAN;
+
+	struct dn_region *segment = &recovery->segments[slot];
+
 	if (!segment->base) {
 		int fd = dn_keeper_get(recovery->cache->pool.arena->keeper,
 				       cache_segment_name(recovery->prefix, slot).text);
@@ -110,6 +141,8 @@ static int page_restore(struct recovery *recovery, const struct survivor *surviv
 		if (status < 0)
 			return status;
 	}
+	if (segment->size != index->segment_bytes)
+		return -EUCLEAN;
 
 	ssize_t written =
 		cache_write(survivor->node, (char *)segment->base + at % index->segment_bytes,
@@ -136,9 +169,7 @@ static int block_restore(struct recovery *recovery, const struct dn_page_block *
 
 static int pages_restore(struct recovery *recovery)
 {
-	int fd = dn_keeper_get(recovery->cache->pool.arena->keeper,
-			       cache_index_name(recovery->prefix).text);
-	int status = fd < 0 ? fd : dn_region_open(&recovery->index, fd, DN_REGION_PUBLISHED);
+	int status = cache_old_index_open(recovery->cache->pool.arena, &recovery->index);
 	const struct dn_page_index *index = recovery->index.base;
 
 	/* Blocks come into use in order, and one that has been used has a version. */

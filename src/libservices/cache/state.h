@@ -18,6 +18,7 @@ struct branch {
 	struct dn_layer layer;
 	struct dn_cache *cache;
 	enum dn_consistency mode;
+	uint64_t tag;		    /* of its path */
 	struct dn_node *lower_root; /* of a shared branch */
 	struct node *root;	    /* of any other */
 	struct branch *next;	    /* this and openers are guarded by the cache's branches_lock */
@@ -67,6 +68,7 @@ struct node {
 	/* Guarded by the cache's lock. */
 	struct dn_link link;
 	struct branch *branch;	/* NULL for a recovered file that no branch has met */
+	uint64_t orphan_tag;	/* meanwhile, that of the branch that it had */
 	struct node_list *list; /* a dirty node is on one, and so is one without references */
 	struct node *prev, *next;
 	uint64_t due_ns; /* when to write it back */
@@ -79,6 +81,8 @@ struct dn_cache {
 	uint32_t number;
 	bool owns_arena;
 	uint64_t age_ns;
+	bool (*inherits)(void *context, uint64_t tree);
+	void *inherits_context;
 	_Atomic uint64_t dirty_limit; /* in pages; it follows the pool's share */
 	struct pool pool;
 	struct bounce_store bounces;
@@ -269,6 +273,8 @@ int cache_writeback_branch(struct dn_cache *cache, struct branch *branch, bool d
 /* Maps the ledger that the last service had for a cache. Gives -ENOENT, unexplained, for none. */
 int cache_old_ledger_open(const struct dn_arena *arena, uint32_t number, struct dn_region *old,
 			  struct dn_error *error);
+/* Likewise its index, whose geometry is checked. */
+int cache_old_index_open(const struct dn_arena *arena, struct dn_region *old);
 /* Leaves the keeper as it is. */
 void cache_arena_free(struct dn_arena *arena);
 /* Explains status, and returns it. */

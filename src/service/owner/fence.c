@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
-#include "common/log.h"
+#include "engine/events.h"
 #include "libservices/dir/dir.h"
 #include "service/owner/internal.h"
 
@@ -116,6 +116,11 @@ int dn_owner_take_over(struct dn_owner *owner, const char *path, json_t **surviv
 		status = owner_rival_depose(owner, &rival, survivor, error);
 		if (status < 0)
 			return status;
+		if (!*survivor)
+			dn_event(owner->config.pool, "take-over",
+				 "took %.200s over from pool '%.64s' on host %.64s", rival.path.text,
+				 owner_record_text(rival.record, "pool"),
+				 owner_record_text(rival.record, "host"));
 	}
 	return 0;
 }

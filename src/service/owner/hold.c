@@ -240,6 +240,7 @@ int dn_hold_resume(struct dn_owner *owner, const struct dn_hold_request *request
 	}
 	if (hold->owner)
 		hold_end(hold);
-	hold->lost = !status || status == -ENODATA || status == -ENOENT || status == -ENOTDIR;
+	hold->lost = !status || status == -ENODATA || status == -ENOENT || status == -ENOTDIR ||
+		     status == -EACCES;
 	return hold->lost ? 0 : failure_explain(request->path, status, error);
 }
