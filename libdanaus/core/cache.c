@@ -217,7 +217,7 @@ size_t dn_cache_read(dn_node_id node, uint64_t offset, char *buffer, size_t size
 	struct dn_view_file file;
 
 	*complete = false;
-	if (!map || !map->segment_slots || !dn_view_file(map->view, node, &file) ||
+	if (!map || !map->segment_slots || !dn_cache_file(map, node, &file) ||
 	    file.info.flags & DN_NODE_KERNEL_DATA)
 		return 0;
 	if (dn_unlikely(map->retirements != map->reader.index->retirements))
@@ -226,6 +226,13 @@ size_t dn_cache_read(dn_node_id node, uint64_t offset, char *buffer, size_t size
 
 	size_t done = copy_file(map, &file, offset, buffer, size);
 
+	/* Pages fetched after a recall may be of a file that has changed, or shrunk. The check of
+	 * the blocks' versions has ordered the copy before this. */
+	if (file.info.flags & DN_NODE_LEASED &&
+	    !dn_page_lease_stands(map->reader.geometry.leases, file.key)) {
+		__builtin_memset(buffer, 0, done);
+		return 0;
+	}
 	*complete = done == size;
 	return done;
 }

@@ -8,6 +8,7 @@
 #include "core/own.h"
 #include "ring/attach.h"
 #include "ring/view.h"
+#include "ring/wait.h"
 
 struct dn_cache_map {
 	const struct dn_beacon *beacon;
@@ -40,6 +41,17 @@ static inline struct dn_cache_map *dn_cache_get(void)
 	if (dn_likely(!map || atomic_load(&map->beacon->epoch) == map->epoch))
 		return map;
 	return dn_cache_renew();
+}
+
+/* As dn_view_file(), but a record whose lease is over is a miss. */
+static inline bool dn_cache_file(const struct dn_cache_map *map, dn_node_id node,
+				 struct dn_view_file *file)
+{
+	const struct dn_page_lease *leases = map->reader.geometry.leases;
+
+	return dn_view_file(map->view, node, file) &&
+	       (!(file->info.flags & DN_NODE_LEASED) ||
+		(leases && dn_page_lease_runs(leases, file->key, dn_rough_ns())));
 }
 
 /* Copies what the cache holds of the start of the range, and returns how much that was. *complete

@@ -5,9 +5,14 @@
 
 #include "core/cache.h"
 
+static const struct dn_cache_map *map_for(const struct dn_found *found)
+{
+	return found->is_fresh ? NULL : dn_cache_get();
+}
+
 static const struct dn_view *view_for(const struct dn_found *found)
 {
-	const struct dn_cache_map *map = found->is_fresh ? NULL : dn_cache_get();
+	const struct dn_cache_map *map = map_for(found);
 
 	return map ? map->view : NULL;
 }
@@ -65,10 +70,10 @@ long dn_node_describe(struct dn_found *found)
 	if (found->info.id == found->node)
 		return 0;
 
-	const struct dn_view *view = view_for(found);
+	const struct dn_cache_map *map = map_for(found);
 	struct dn_view_file file;
 
-	if (!view || !dn_view_file(view, found->node, &file))
+	if (!map || !dn_cache_file(map, found->node, &file))
 		return ask_attributes(found);
 	found->info = file.info;
 	return 0;

@@ -15,6 +15,7 @@ static _Atomic uint32_t drained; /* the last source that is, or 0 */
 
 static _Thread_local struct dn_pulse_thread *own;
 static _Thread_local unsigned backend_depth;
+static _Thread_local uint64_t concerned_node;
 
 static void thread_release(void *thread)
 {
@@ -83,22 +84,52 @@ void dn_pulse_call_begin(enum dn_pulse_source source)
 		eventfd_write(supervisor_bell, 1);
 }
 
+void dn_pulse_call_concerns(uint64_t node)
+{
+	concerned_node = node;
+}
+
 void dn_pulse_call_end(void)
 {
+	concerned_node = 0;
 	if (shared)
 		count_step(&own->calls);
 }
 
-void dn_pulse_backend_enter(void)
+void dn_pulse_backend_enter(const char *operation)
 {
-	if (shared && !backend_depth++)
-		count_step(&thread_own()->backend_calls);
+	if (!shared || backend_depth++)
+		return;
+
+	struct dn_pulse_thread *thread = thread_own();
+
+	/* Published by the count. */
+	atomic_store_explicit(&thread->operation, operation, memory_order_relaxed);
+	atomic_store_explicit(&thread->since_ns, dn_monotonic_ns(), memory_order_relaxed);
+	atomic_store_explicit(&thread->node, concerned_node, memory_order_relaxed);
+	count_step(&thread->backend_calls);
 }
 
 void dn_pulse_backend_leave(void)
 {
 	if (shared && !--backend_depth)
 		count_step(&own->backend_calls);
+}
+
+unsigned dn_pulse_waits(uint64_t until_ns, struct dn_pulse_wait *oldest)
+{
+	unsigned count = 0;
+
+	for (uint32_t i = 0; shared && i < shared->limit; i++) {
+		const struct dn_pulse_thread *thread = &shared->threads[i];
+		uint32_t calls = thread->backend_calls;
+		struct dn_pulse_wait wait = {thread->operation, thread->since_ns, thread->node};
+
+		if (calls % 2 && calls == thread->backend_calls && wait.since_ns < until_ns &&
+		    (!count++ || wait.since_ns < oldest->since_ns))
+			*oldest = wait;
+	}
+	return count;
 }
 
 bool dn_pulse_drain(enum dn_pulse_source source, uint64_t deadline_ns)

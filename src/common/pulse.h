@@ -30,6 +30,10 @@ struct dn_pulse_thread {
 	_Atomic uint32_t source;
 	_Atomic uint32_t calls;
 	_Atomic uint32_t backend_calls;
+	/* Of the wait for the backend, for the service's own use. */
+	_Atomic(const char *) operation;
+	_Atomic uint64_t since_ns;
+	_Atomic uint64_t node;
 };
 
 struct dn_pulse {
@@ -46,8 +50,20 @@ void dn_pulse_call_begin(enum dn_pulse_source source);
 void dn_pulse_call_end(void);
 
 /* Around anything that takes as long as the backend does. Any thread may call, and they nest. */
-void dn_pulse_backend_enter(void);
+void dn_pulse_backend_enter(const char *operation);
 void dn_pulse_backend_leave(void);
+
+/* Until its end, the call is about this node of the file table. */
+void dn_pulse_call_concerns(uint64_t node);
+
+struct dn_pulse_wait {
+	const char *operation; /* a constant */
+	uint64_t since_ns;
+	uint64_t node; /* 0 for work of the service's own */
+};
+
+/* Counts the waits for the backend that began before until_ns, and finds the oldest. */
+unsigned dn_pulse_waits(uint64_t until_ns, struct dn_pulse_wait *oldest);
 
 /* Admits no more calls from this source or an earlier one, for good. Returns whether those in
  * progress had ended by the deadline, of dn_monotonic_ns(). */

@@ -90,9 +90,10 @@ void dn_fuse_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *fil
 	const struct dn_fuse_mount *mount = fuse_req_userdata(request);
 
 	(void)id;
-	if (!mount->described.stable)
-		dn_kernel_lock_flush(dn_fuse_call(request), file->fh, file->lock_owner);
-	fuse_reply_err(request, mount->described.stable ? ENOSYS : 0);
+	fuse_reply_err(request, mount->described.stable
+					? ENOSYS
+					: -dn_kernel_lock_flush(dn_fuse_call(request), file->fh,
+								file->lock_owner));
 }
 
 void dn_fuse_locks_preview(const struct dn_fuse_mount *mount, const struct fuse_buf *message)

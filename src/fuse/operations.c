@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fuse/killed.h"
 #include "fuse/locks.h"
 #include "ring/borrow.h"
 
@@ -61,6 +62,7 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 		   const struct fuse_buf *message)
 {
 	const struct fuse_in_header *header = message->mem;
+	struct dn_fuse_errand errand;
 
 	serving.mount = mount;
 	serving.call = (struct dn_call){.files = mount->files,
@@ -79,7 +81,9 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 	if (header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
 	    header->opcode != FUSE_INIT && header->opcode != FUSE_INTERRUPT)
 		dn_kernel_count_request(mount->files, header->opcode == FUSE_READ);
+	dn_fuse_errand_begin(&errand, &serving.call, fuse_session_fd(session), header);
 	fuse_session_process_buf(session, message);
+	dn_fuse_errand_end(&errand);
 	dn_call_finish(&serving.call);
 }
 

@@ -12,9 +12,9 @@ struct watched {
 	struct dn_layer_ops ops; /* without those that the backend lacks */
 };
 
-static struct dn_layer *backend_enter(struct dn_layer *self)
+static struct dn_layer *backend_enter(struct dn_layer *self, const char *operation)
 {
-	dn_pulse_backend_enter();
+	dn_pulse_backend_enter(operation);
 	return DN_CONTAINER(self, struct watched, layer)->backend;
 }
 
@@ -27,7 +27,7 @@ static void backend_leave(struct dn_layer **backend)
 #define WATCH(self, operation, ...)                                                                \
 	({                                                                                         \
 		__attribute__((cleanup(backend_leave))) struct dn_layer *backend =                 \
-			backend_enter(self);                                                       \
+			backend_enter(self, #operation);                                           \
 		DN_CALL(backend, operation, ##__VA_ARGS__);                                        \
 	})
 

@@ -33,6 +33,7 @@ void dn_pages_init(struct dn_page_reader *reader)
 	reader->geometry.block_count = index->block_count;
 	reader->geometry.bucket_count = index->bucket_count ? index->bucket_count : 1;
 	reader->geometry.buckets = (const void *)&index->blocks[reader->geometry.block_count];
+	reader->geometry.leases = dn_page_leases(index);
 	reader->geometry.slot_shift =
 		__builtin_ctzll(dn_max(index->segment_bytes / DN_PAGE_BYTES, 1));
 	reader->geometry.hint_shift = index->hint_shift;

@@ -18,6 +18,7 @@
 enum {
 	DN_SEGMENTS_MAX = 1024,
 	DN_PAGE_HINTS = 1 << 16,
+	DN_PAGE_LEASES = 1 << 15,
 	DN_BLOCK_PAGES = DN_BLOCK_BYTES / DN_PAGE_BYTES,
 };
 
@@ -43,7 +44,18 @@ struct dn_page_block {
 	_Atomic uint32_t entries[DN_BLOCK_PAGES];
 };
 
-/* The index's memfd holds this, then the blocks, then the buckets. */
+/* The longest that a lease has left to run, by dn_rough_ns(). */
+#define DN_LEASE_NS ((uint64_t)2000000000)
+
+/* Says that a file which others may change is still as it was cached under a key. Neither a cluster
+ * that is out of reach nor a stopped service can end a lease, so it runs out unless it is renewed.
+ */
+struct dn_page_lease {
+	_Atomic uint64_t key;	/* 0 if free; a key that has left never returns */
+	_Atomic uint64_t until; /* by dn_rough_ns(); 0 before the key leaves */
+};
+
+/* The index's memfd holds this, then the blocks, then the buckets, then the leases. */
 struct dn_page_index {
 	uint64_t segment_bytes; /* a power of two, and at least 2 MiB */
 	uint32_t segment_slots;
@@ -61,6 +73,29 @@ static inline uint32_t dn_page_bucket(uint64_t key, uint64_t number, uint32_t bu
 	return (uint32_t)(dn_mix(key) + number) & (bucket_count - 1);
 }
 
+/* The first of DN_PAGE_LEASES. A key's is number key % DN_PAGE_LEASES. */
+static inline struct dn_page_lease *dn_page_leases(const struct dn_page_index *index)
+{
+	return (void *)((char *)&index->blocks[index->block_count] +
+			dn_round_up(index->bucket_count * sizeof(uint32_t), DN_CACHE_LINE));
+}
+
+/* Whether it has not been ended, though it may have run out. */
+static inline bool dn_page_lease_stands(const struct dn_page_lease *leases, uint64_t key)
+{
+	return leases[key % DN_PAGE_LEASES].key == key;
+}
+
+/* For a key that has had the lease. The time is read first, so it is not that of a later key; and a
+ * time in the past wraps round to a large difference. */
+static inline bool dn_page_lease_runs(const struct dn_page_lease *leases, uint64_t key,
+				      uint64_t now)
+{
+	uint64_t until = leases[key % DN_PAGE_LEASES].until;
+
+	return until && until - now <= DN_LEASE_NS && dn_page_lease_stands(leases, key);
+}
+
 /* A client's own state. It reserves segment_slots * segment_bytes of readable address space at
  * data, aligned to 2 MiB, and maps each segment over its slot's part: first storing 0 in mapped[],
  * and afterwards the segment's generation. */
@@ -72,6 +107,7 @@ struct dn_page_reader {
 	/* dn_pages_init()'s copy of what it needs to stay in bounds */
 	struct {
 		const _Atomic uint32_t *buckets;
+		const struct dn_page_lease *leases;
 		uint32_t bucket_count;
 		uint32_t block_count;
 		uint32_t slot_shift;

@@ -115,6 +115,8 @@ enum {
 	DN_NODE_KERNEL_DATA = 1 << 3,
 	/* It may be opened for reading by pinning it, with no request. */
 	DN_NODE_PINNABLE = 1 << 4,
+	/* In a view: the record counts only while the page index has a lease for its key. */
+	DN_NODE_LEASED = 1 << 5,
 };
 
 struct dn_node_info {

@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "common/util.h"
+#include "service/files/envoy.h"
 
 enum {
 	WAITERS_MAX = 1 << 16,
@@ -14,6 +15,7 @@ enum {
 struct dn_waiter {
 	struct dn_waiter *prev, *next;
 	struct dn_link by_owner;
+	uint64_t place;
 	struct dn_claim wanted;
 	struct dn_lock_wait wait;
 };
@@ -35,6 +37,9 @@ static void waiter_release(struct dn_link *link, void *context)
 
 void dn_arbiter_close(struct dn_arbiter *arbiter)
 {
+	pthread_mutex_lock(&arbiter->lock);
+	dn_envoys_close(arbiter);
+	pthread_mutex_unlock(&arbiter->lock);
 	dn_table_clear(&arbiter->by_owner, waiter_release, NULL);
 	dn_claims_close(&arbiter->claims);
 }
@@ -85,9 +90,33 @@ static bool would_deadlock(const struct dn_arbiter *arbiter, const struct dn_cla
 
 static int claim_grant(struct dn_arbiter *arbiter, const struct dn_claim *wanted)
 {
-	if (dn_claims_obstacle(&arbiter->claims, wanted))
+	if (dn_claims_obstacle(&arbiter->claims, wanted) || !dn_envoys_permit(arbiter, wanted))
 		return -EAGAIN;
+	if (arbiter->envoys.count && wanted->range.type != F_WRLCK &&
+	    dn_claims_own(&arbiter->claims, wanted))
+		dn_envoys_release(arbiter, wanted);
 	return dn_claims_set(&arbiter->claims, wanted);
+}
+
+void dn_arbiter_remove(struct dn_arbiter *arbiter, struct dn_held *held)
+{
+	dn_envoys_release(arbiter, held->claim);
+	dn_claims_remove(&arbiter->claims, held);
+}
+
+uint64_t dn_arbiter_next_unhindered(const struct dn_arbiter *arbiter, const struct dn_claim *like,
+				    uint64_t place, struct dn_claim *wanted)
+{
+	for (const struct dn_waiter *waiter = arbiter->waiters; waiter; waiter = waiter->next) {
+		if (waiter->place > place &&
+		    dn_lock_files_equal(&waiter->wanted.file, &like->file) &&
+		    dn_claims_meet(&waiter->wanted, like) &&
+		    !dn_claims_obstacle(&arbiter->claims, &waiter->wanted)) {
+			*wanted = waiter->wanted;
+			return waiter->place;
+		}
+	}
+	return 0;
 }
 
 /* Returns whether it granted a read lock, which may have replaced a write lock that an earlier
@@ -131,7 +160,8 @@ static int enqueue(struct dn_arbiter *arbiter, const struct dn_claim *wanted,
 
 	if (!waiter)
 		return -ENOLCK;
-	*waiter = (struct dn_waiter){.wanted = *wanted, .wait = *wait};
+	*waiter = (struct dn_waiter){
+		.place = ++arbiter->last_place, .wanted = *wanted, .wait = *wait};
 	DL_APPEND(arbiter->waiters, waiter);
 	dn_table_insert(&arbiter->by_owner, &waiter->by_owner, dn_mix(wanted->owner.id));
 	return DN_LOCK_QUEUED;
@@ -144,7 +174,7 @@ static bool flock_give_up(struct dn_arbiter *arbiter, const struct dn_claim *wan
 	struct dn_held *old = dn_claims_own(&arbiter->claims, wanted);
 
 	if (old)
-		dn_claims_remove(&arbiter->claims, old);
+		dn_arbiter_remove(arbiter, old);
 	return old;
 }
 

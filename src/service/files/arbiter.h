@@ -1,6 +1,6 @@
 /* Decides who gets a lock, and who waits. It knows nothing of mounts, handles or sessions.
  *
- * Every grant is made by claim_grant(), so that is where other hosts' locks would be consulted.
+ * Where other hosts lock the file too, it grants only what an envoy holds in the backend.
  * Waiters are not kept: each asks again after a restart. A waiter occupies no thread.
  */
 #pragma once
@@ -24,10 +24,13 @@ struct dn_waiter;
 
 struct dn_arbiter {
 	pthread_mutex_t lock;
-	struct dn_claims claims;   /* guarded by lock, as are the next three */
+	struct dn_claims claims;   /* guarded by lock, as are the next five */
 	struct dn_waiter *waiters; /* the oldest first */
 	struct dn_table by_owner;  /* of waiters */
-	_Atomic bool used;	   /* until then, closing a file need not look here */
+	uint64_t last_place;	   /* in their queue */
+	struct dn_table envoys;
+	bool envoys_stalled; /* one was waited for in vain, and none has had an answer since */
+	_Atomic bool used;   /* until then, closing a file need not look here */
 };
 
 /* Returns 0 or -ENOMEM; close it either way. Closing finishes no waiter. */
@@ -40,6 +43,14 @@ void dn_arbiter_close(struct dn_arbiter *arbiter);
  * Only DN_LOCK_QUEUED is followed by finish(). Repeating a request changes nothing. */
 int dn_arbiter_request(struct dn_arbiter *arbiter, const struct dn_claim *wanted,
 		       const struct dn_lock_wait *wait);
+
+/* Ends one claim, and serves nobody. */
+void dn_arbiter_remove(struct dn_arbiter *arbiter, struct dn_held *held);
+
+/* Finds the first waiter behind place (or 0) for a lock that meets like, with no claim in its way.
+ * Returns its place, or 0. */
+uint64_t dn_arbiter_next_unhindered(const struct dn_arbiter *arbiter, const struct dn_claim *like,
+				    uint64_t place, struct dn_claim *wanted);
 
 /* Serves a file's waiters, after claims have been removed. */
 void dn_arbiter_review(struct dn_arbiter *arbiter, const struct dn_lock_file *file);

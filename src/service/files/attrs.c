@@ -81,8 +81,11 @@ int dn_attrs_drop_privilege(struct dn_call *call, struct dn_vnode *node)
 	struct dn_attr attr;
 	int status;
 
-	if ((!call->identity && !call->kill_setid) || node->unprivileged)
+	if (node->unprivileged)
 		return 0;
+	/* The kernel leaves capabilities alone when a write bypasses its cache. */
+	if (!call->identity && !call->kill_setid)
+		return node->mount->layer->stable ? 0 : capabilities_drop(node);
 	if ((status = dn_node_attr(node, &attr)) || (status = capabilities_drop(node)))
 		return status;
 	node->unprivileged = node->mount->layer->stable && !(attr.mode & (S_ISUID | S_ISGID));

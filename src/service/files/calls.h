@@ -26,7 +26,8 @@ struct dn_call {
 	uint32_t mount;
 	uint32_t uid, gid, thread;
 	bool kill_setid; /* a write that bypassed its cache, by one who may not keep set-id bits */
-	bool by_first_inode; /* it names the file, and not by the id of a renewed one */
+	bool by_first_inode;	/* it names the file, and not by the id of a renewed one */
+	_Atomic bool abandoned; /* its caller has been killed, and the kernel told that it failed */
 	bool (*in_group)(struct dn_call *call, uint32_t gid);
 
 	struct dn_intent *intent; /* the table's own */

@@ -154,10 +154,14 @@ static struct dn_held *lowest(const struct dn_claims *claims, const struct dn_cl
 	return found;
 }
 
+bool dn_claims_meet(const struct dn_claim *a, const struct dn_claim *b)
+{
+	return (a->owner.kind == DN_LOCK_FLOCK) == (b->owner.kind == DN_LOCK_FLOCK);
+}
+
 static bool obstructs(const struct dn_claim *a, const struct dn_claim *b)
 {
-	return dn_ranges_conflict(&a->range, &b->range) &&
-	       (a->owner.kind == DN_LOCK_FLOCK) == (b->owner.kind == DN_LOCK_FLOCK) &&
+	return dn_ranges_conflict(&a->range, &b->range) && dn_claims_meet(a, b) &&
 	       !dn_lock_owners_equal(&a->owner, &b->owner);
 }
 

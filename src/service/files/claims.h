@@ -83,5 +83,8 @@ int dn_claims_set(struct dn_claims *claims, const struct dn_claim *wanted);
 /* Removes one, and no other. */
 void dn_claims_remove(struct dn_claims *claims, struct dn_held *held);
 
+/* Whether locks of these kinds can be in each other's way. */
+bool dn_claims_meet(const struct dn_claim *a, const struct dn_claim *b);
+
 bool dn_lock_files_equal(const struct dn_lock_file *a, const struct dn_lock_file *b);
 bool dn_lock_owners_equal(const struct dn_lock_owner *a, const struct dn_lock_owner *b);

@@ -65,4 +65,8 @@ bool dn_files_mount_in_use(struct dn_files *files, uint32_t slot);
  * lets go of the layer. The caller then syncs the layer. */
 void dn_files_mount_remove(struct dn_files *files, uint32_t slot);
 
+/* Writes a node's path from its mount point, without a call to any layer. Returns whether it has
+ * one that fits. */
+bool dn_files_name(struct dn_files *files, dn_node_id node, char *path, size_t size);
+
 void dn_files_get_stats(struct dn_files *files, struct dn_files_stats *stats);

@@ -11,6 +11,7 @@
 #include "service/files/hidden.h"
 #include "service/files/intents.h"
 #include "service/files/locks.h"
+#include "service/files/losses.h"
 #include "service/files/nodes.h"
 #include "service/files/passthrough.h"
 #include "service/files/pins.h"
@@ -58,6 +59,8 @@ int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
 
 	if (!id || (wanted & ~dn_open_rights(has)))
 		return -EBADF;
+	if ((wanted & DN_MAY_WRITE) && dn_loss_report(call->files, file.handle))
+		return -EIO;
 
 	int status = dn_node_get(call, id, node);
 
@@ -119,6 +122,7 @@ static int record_create(struct dn_call *call, struct dn_vnode *node, uint32_t f
 	handle->session = call->session;
 	handle->grant = grant;
 	handle->borrowers = 0;
+	handle->loss = 0;
 	if (call->identity &&
 	    (!dn_handle_owned(files, handle) || node->mount->state == DN_MOUNT_LEAVING)) {
 		dn_slots_give(&files->handle_slots, index);
@@ -250,8 +254,11 @@ int dn_call_close(struct dn_call *call, dn_handle_id handle)
 
 	if (node && call->identity && (flags & DN_HANDLE_KERNEL))
 		return -EBADF;
+
+	int status = node && call->identity ? dn_locks_handle_closing(call, handle) : 0;
+
 	close_by_id(call->files, handle, node);
-	return 0;
+	return status;
 }
 
 void dn_call_unpin(struct dn_call *call)

@@ -69,6 +69,7 @@ struct dn_kept_handle {
 	_Atomic uint32_t owner;
 	_Atomic uint32_t session;
 	_Atomic uint32_t grant;		  /* an index, or 0 */
+	_Atomic uint32_t loss;		  /* see losses.h */
 	_Atomic uint64_t borrowers;	  /* the identities that may use a handle of the kernel's */
 	_Atomic dn_handle_id description; /* the open file: the id of its first handle */
 };

@@ -2,7 +2,7 @@
  *
  * Every claim names a handle, and goes when that is closed; so the end of a session or of a mount
  * needs nothing more. An open file's claims pass instead to another handle of it, if a fork has
- * made one. Nothing here calls a layer: a lock can be released while the backend is away.
+ * made one. Only taking and testing wait for the backend: a lock can be released while it is away.
  */
 #include "service/files/locks.h"
 
@@ -12,13 +12,14 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "ring/wait.h"
+#include "service/files/abroad.h"
 #include "service/files/handles.h"
 #include "service/files/intents.h"
+#include "service/files/losses.h"
 #include "service/files/nodes.h"
 
 enum {
-	SCOPE_SHARED = DN_MOUNTS_MAX, /* the others are the slots of stable mounts */
-	DEPARTURE_PAUSE_US = 200,
+	DEPARTURE_PAUSE_US = 200
 };
 
 #define DEPARTURE_LIMIT_NS DN_NS_PER_S
@@ -33,20 +34,9 @@ static bool handle_is_open(const struct dn_files *files, dn_handle_id id)
 	return handle_of(files, id)->id == id;
 }
 
-/* A shared mount shows the backend's inode numbers, which tell a snapshot's files from the rest. */
 static struct dn_lock_file file_of(const struct dn_vnode *node)
 {
-	const struct dn_mount *mount = node->mount;
-
-	return (struct dn_lock_file){mount->layer->stable ? mount->slot : SCOPE_SHARED,
-				     node->kept->ino};
-}
-
-/* A mount that could not be resumed has no layer to say which of these its files are. */
-static void files_maybe_of(const struct dn_vnode *node, struct dn_lock_file files[2])
-{
-	files[0] = (struct dn_lock_file){SCOPE_SHARED, node->kept->ino};
-	files[1] = (struct dn_lock_file){node->mount->slot, node->kept->ino};
+	return (struct dn_lock_file){dn_abroad_scope(node->mount), node->kept->ino};
 }
 
 static int32_t pid_of(const struct dn_files *files, const struct dn_kept_handle *handle)
@@ -179,10 +169,45 @@ static void departures_await(struct dn_files *files, const struct dn_claim *want
 	}
 }
 
+static int envoy_join(struct dn_call *call, const struct dn_claim *claim, struct dn_envoy **envoy)
+{
+	dn_autoput struct dn_vnode *node = NULL;
+	uint32_t flags;
+
+	*envoy = NULL;
+	if (claim->range.type == F_UNLCK)
+		return 0;
+	return node_of(call, (struct dn_file_ref){.handle = claim->handle}, &node, &flags)
+		       ?: dn_abroad_join(node, claim, envoy);
+}
+
+static int claim_request(struct dn_call *call, const struct dn_claim *wanted,
+			 const struct dn_lock_wait *wait)
+{
+	struct dn_arbiter *arbiter = &call->files->arbiter;
+	struct dn_envoy *envoy;
+	int status = envoy_join(call, wanted, &envoy);
+
+	if (status)
+		return status;
+
+	DN_GUARD(&arbiter->lock);
+
+	/* A close clears the id and then reads this, so one of us sees the other. */
+	arbiter->used = true;
+	status = envoy ? dn_envoy_secure(envoy, wanted) : 0;
+	if (!status && wanted->handle && !handle_is_open(call->files, wanted->handle))
+		status = -EBADF;
+	if (!status)
+		status = call->abandoned ? -EINTR : dn_arbiter_request(arbiter, wanted, wait);
+	if (envoy)
+		dn_envoy_leave(envoy);
+	return status;
+}
+
 static int lock_request(struct dn_call *call, struct dn_file_ref file, uint64_t kernel_owner,
 			const struct dn_file_lock *lock, const struct dn_lock_wait *wait)
 {
-	struct dn_arbiter *arbiter = &call->files->arbiter;
 	struct dn_claim wanted;
 	uint32_t flags = 0;
 	int status = claim_make(call, file, kernel_owner, lock, &wanted, &flags);
@@ -194,14 +219,13 @@ static int lock_request(struct dn_call *call, struct dn_file_ref file, uint64_t 
 	/* A wait can be refused too, for a deadlock with a process that is no more. */
 	if (!wait || wanted.owner.kind == DN_LOCK_POSIX)
 		departures_await(call->files, &wanted);
-
-	DN_GUARD(&arbiter->lock);
-
-	/* A close clears the id and then reads this, so one of us sees the other. */
-	arbiter->used = true;
-	if (file.handle && !handle_is_open(call->files, file.handle))
-		return -EBADF;
-	return dn_arbiter_request(arbiter, &wanted, wait);
+	dn_loss_acknowledge(call->files, file.handle);
+	if (wanted.range.type == F_UNLCK)
+		dn_abroad_leaving(call->files, &wanted.file, file.handle);
+	status = claim_request(call, &wanted, wait);
+	if (wanted.range.type == F_UNLCK || (!status && wanted.range.type == F_RDLCK))
+		dn_abroad_left(call->files, &wanted.file, file.handle);
+	return status;
 }
 
 static void bell_ring(struct dn_identity *identity, uint32_t bell)
@@ -238,12 +262,15 @@ int dn_call_test_lock(struct dn_call *call, dn_handle_id handle, uint64_t owner,
 		      struct dn_file_lock *lock)
 {
 	struct dn_arbiter *arbiter = &call->files->arbiter;
+	struct dn_envoy *envoy;
 	struct dn_claim wanted;
 	uint32_t flags;
 	int status = claim_make(call, (struct dn_file_ref){.handle = handle}, owner, lock, &wanted,
 				&flags);
 
-	if (status)
+	if (!status && wanted.owner.kind == DN_LOCK_FLOCK)
+		status = -EINVAL;
+	if (status || (status = envoy_join(call, &wanted, &envoy)))
 		return status;
 	departures_await(call->files, &wanted);
 
@@ -252,12 +279,17 @@ int dn_call_test_lock(struct dn_call *call, dn_handle_id handle, uint64_t owner,
 					     ? dn_claims_own(&arbiter->claims, &wanted)
 					     : dn_claims_obstacle(&arbiter->claims, &wanted);
 
-	lock->range.type = F_UNLCK;
-	if (held) {
+	/* Another host's pid would mean nothing here. */
+	lock->pid = held ? held->claim->pid : 0;
+	if (held)
 		lock->range = held->claim->range;
-		lock->pid = held->claim->pid;
-	}
-	return 0;
+	else if (envoy)
+		status = dn_envoy_test(envoy, &lock->range);
+	else
+		lock->range.type = F_UNLCK;
+	if (envoy)
+		dn_envoy_leave(envoy);
+	return status;
 }
 
 int dn_kernel_lock(struct dn_call *call, dn_handle_id handle, uint64_t owner,
@@ -273,32 +305,39 @@ bool dn_locks_cancel(struct dn_files *files, const struct dn_lock_wait *wait)
 	return dn_arbiter_withdraw(&files->arbiter, wait);
 }
 
-void dn_kernel_lock_flush(struct dn_call *call, dn_handle_id handle, uint64_t owner)
+static void owner_leave(struct dn_arbiter *arbiter, const struct dn_claim *unlock)
+{
+	DN_GUARD(&arbiter->lock);
+
+	dn_arbiter_request(arbiter, unlock, NULL);
+	for (struct dn_held *held = dn_claims_of(&arbiter->claims, &unlock->file); held;
+	     held = held->next)
+		held->closing = held->closing || held->claim->handle == unlock->handle;
+}
+
+int dn_kernel_lock_flush(struct dn_call *call, dn_handle_id handle, uint64_t owner)
 {
 	const struct dn_file_lock all = {.range = {0, DN_RANGE_END, F_UNLCK}};
-	struct dn_arbiter *arbiter = &call->files->arbiter;
 	struct dn_claim wanted;
 	uint32_t flags;
 
-	if (!arbiter->used ||
-	    claim_make(call, (struct dn_file_ref){.handle = handle}, owner, &all, &wanted, &flags))
-		return;
-
-	DN_GUARD(&arbiter->lock);
-
-	dn_arbiter_request(arbiter, &wanted, NULL);
-	for (struct dn_held *held = dn_claims_of(&arbiter->claims, &wanted.file); held;
-	     held = held->next)
-		held->closing = held->closing || held->claim->handle == handle;
+	if (call->files->arbiter.used && !claim_make(call, (struct dn_file_ref){.handle = handle},
+						     owner, &all, &wanted, &flags)) {
+		dn_abroad_leaving(call->files, &wanted.file, handle);
+		owner_leave(&call->files->arbiter, &wanted);
+		dn_abroad_left(call->files, &wanted.file, handle);
+	}
+	return dn_loss_report_at_close(call->files, handle);
 }
 
 /* Another handle of an open file, or 0. */
-static dn_handle_id heir_find(const struct dn_files *files, dn_handle_id description)
+static dn_handle_id heir_find(const struct dn_files *files, dn_handle_id description,
+			      dn_handle_id leaving)
 {
 	for (uint32_t i = 1; i < files->kept->handle_limit; i++) {
 		dn_handle_id id = files->kept->handles[i].id;
 
-		if (id && files->kept->handles[i].description == description &&
+		if (id && id != leaving && files->kept->handles[i].description == description &&
 		    handle_is_open(files, id))
 			return id;
 	}
@@ -322,13 +361,13 @@ static void claims_end(struct dn_files *files, struct dn_lock_file file, dn_hand
 		if (claim->handle != handle)
 			continue;
 		if (inherited && may_have_heir) {
-			heir = heir_find(files, claim->owner.id);
+			heir = heir_find(files, claim->owner.id, handle);
 			may_have_heir = false;
 		}
 		if (inherited && heir) {
 			claim->handle = heir;
 		} else {
-			dn_claims_remove(&arbiter->claims, held);
+			dn_arbiter_remove(arbiter, held);
 			removed = true;
 		}
 	}
@@ -341,16 +380,33 @@ static bool is_through(const struct dn_claim *wanted, const void *handle)
 	return wanted->handle == *(const dn_handle_id *)handle;
 }
 
+/* A mount that could not be resumed has no layer; dn_locks_recover() ends its claims. */
 static void handle_forget(const struct dn_vnode *node, dn_handle_id handle, bool may_have_heir)
 {
 	struct dn_files *files = node->mount->files;
-	struct dn_lock_file candidates[2];
 	DN_GUARD(&files->arbiter.lock);
 
 	dn_arbiter_dismiss(&files->arbiter, is_through, &handle, -EBADF);
-	files_maybe_of(node, candidates);
-	for (size_t i = 0; i < DN_COUNT(candidates); i++)
-		claims_end(files, candidates[i], handle, may_have_heir);
+	if (node->mount->layer)
+		claims_end(files, file_of(node), handle, may_have_heir);
+}
+
+int dn_locks_handle_closing(struct dn_call *call, dn_handle_id handle)
+{
+	struct dn_files *files = call->files;
+	dn_autoput struct dn_vnode *node = NULL;
+	uint32_t flags;
+
+	if (files->arbiter.used &&
+	    !node_of(call, (struct dn_file_ref){.handle = handle}, &node, &flags)) {
+		const struct dn_lock_file file = file_of(node);
+
+		if (dn_abroad_leaving(files, &file, handle)) {
+			handle_forget(node, handle, true);
+			dn_abroad_left(files, &file, handle);
+		}
+	}
+	return dn_loss_report_at_close(files, handle);
 }
 
 void dn_locks_handle_closed(struct dn_vnode *node, dn_handle_id handle, bool kernel)
@@ -384,7 +440,7 @@ void dn_kernel_lock_abandon(struct dn_files *files, uint32_t slot)
 	dn_arbiter_dismiss(&files->arbiter, is_from, &slot, -ENOTCONN);
 }
 
-void dn_locks_recover(struct dn_files *files)
+static void strays_end(struct dn_files *files)
 {
 	struct dn_arbiter *arbiter = &files->arbiter;
 	DN_GUARD(&arbiter->lock);
@@ -395,6 +451,12 @@ void dn_locks_recover(struct dn_files *files)
 		if (claim && !handle_is_open(files, claim->handle))
 			claims_end(files, claim->file, claim->handle, true);
 	}
+}
+
+void dn_locks_recover(struct dn_files *files)
+{
+	strays_end(files);
+	dn_abroad_recover(files);
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
 		for (uint32_t i = 0;
 		     files->kept->identities[slot].session_limit && i < DN_LOCK_BELLS; i++)

@@ -15,8 +15,8 @@ int dn_kernel_lock(struct dn_call *call, dn_handle_id handle, uint64_t owner,
 /* Returns whether the wait was still queued; if so, it will never be finished. */
 bool dn_locks_cancel(struct dn_files *files, const struct dn_lock_wait *wait);
 
-/* The owner has closed a descriptor of the handle. */
-void dn_kernel_lock_flush(struct dn_call *call, dn_handle_id handle, uint64_t owner);
+/* The owner has closed a descriptor of the handle. Returns what close(2) should. */
+int dn_kernel_lock_flush(struct dn_call *call, dn_handle_id handle, uint64_t owner);
 
 /* The handle is about to be closed, which may block; this does not. */
 void dn_kernel_lock_release(struct dn_files *files, dn_handle_id handle);
@@ -34,6 +34,9 @@ int dn_call_test_lock(struct dn_call *call, dn_handle_id handle, uint64_t owner,
 /* The rest is for the file table. */
 
 struct dn_vnode;
+
+/* A client is about to close the handle. Returns what close(2) should. */
+int dn_locks_handle_closing(struct dn_call *call, dn_handle_id handle);
 
 /* The handle's id has just been cleared, under the node's exclusive lock. */
 void dn_locks_handle_closed(struct dn_vnode *node, dn_handle_id handle, bool kernel);

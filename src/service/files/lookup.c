@@ -1,5 +1,6 @@
 /* Finding names, and finding a node's name. */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -168,4 +169,17 @@ ssize_t dn_call_path(struct dn_call *call, dn_node_id id, char *path, size_t siz
 		return -ENAMETOOLONG;
 	memcpy(path, first, end - first);
 	return end - first - 1;
+}
+
+/* A mount keeps its path for as long as it has nodes. */
+bool dn_files_name(struct dn_files *files, dn_node_id id, char *path, size_t size)
+{
+	dn_autoput struct dn_vnode *node = dn_node_find(files, id);
+	char built[PATH_MAX] = "", *end = built + sizeof(built), *first = end;
+
+	if (!node || node->mount->state != DN_MOUNT_OPEN || path_build(node, built, &first))
+		return false;
+	if (first == end)
+		return (size_t)snprintf(path, size, "%s", node->mount->path) < size;
+	return (size_t)snprintf(path, size, "%s/%s", node->mount->path, first) < size;
 }

@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "common/cleanup.h"
+#include "service/files/abroad.h"
 #include "service/files/handles.h"
 #include "service/files/hidden.h"
 #include "service/files/intents.h"
@@ -80,6 +81,7 @@ void dn_files_mount_remove(struct dn_files *files, uint32_t slot)
 	set_state(mount, DN_MOUNT_LEAVING);
 	dn_kernel_connect(files, slot, NULL);
 	nodes_release(mount);
+	dn_abroad_await(mount);
 	if (mount->root) {
 		dn_hidden_close(mount);
 		dn_node_put(mount->root);

@@ -9,6 +9,7 @@
 
 #include "common/cleanup.h"
 #include "common/heap.h"
+#include "common/pulse.h"
 #include "service/files/listing.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
@@ -75,6 +76,7 @@ int dn_node_get(struct dn_call *call, dn_node_id id, struct dn_vnode **node)
 	struct dn_vnode *found = dn_node_find(call->files, id);
 	int status = found ? check_entitled(call, found) : -ESTALE;
 
+	dn_pulse_call_concerns(id);
 	if (!status && !found->lower)
 		status = dn_node_bind(found);
 	if (status) {

@@ -22,6 +22,26 @@ static bool publishes(const struct dn_call *call, const struct dn_vnode *node)
 	return call->identity && node->mount->layer->stable && node->mount->state == DN_MOUNT_OPEN;
 }
 
+/* Where others change files too, a record is good while the cache has the lease of its key. The key
+ * is read before the attributes, so that those are never older than the lease. */
+static uint64_t leased_key(const struct dn_call *call, struct dn_vnode *node)
+{
+	struct dn_source source = {0};
+
+	if (call->identity && !node->mount->layer->stable && node->mount->state == DN_MOUNT_OPEN &&
+	    S_ISREG(node->kept->type) && node->mount->layer->ops->locate)
+		DN_NODE_CALL(node, locate, 0, &source);
+	return source.key;
+}
+
+static void publish_leased(struct dn_identity *identity, struct dn_vnode *node,
+			   struct dn_view_file *file)
+{
+	file->info.flags |= DN_NODE_LEASED;
+	set_add(&node->record_views, identity);
+	dn_view_put_file(identity, file);
+}
+
 static void publish_source(struct dn_identity *identity, struct dn_vnode *node, uint64_t offset,
 			   struct dn_view_file *file)
 {
@@ -57,9 +77,10 @@ static void publish_record(struct dn_identity *identity, struct dn_vnode *node, 
 int dn_publish(struct dn_call *call, struct dn_vnode *node, uint64_t offset,
 	       struct dn_node_info *info)
 {
-	struct dn_view_file file = {.info = {.id = node->id, .mount = node->mount->slot}};
+	struct dn_view_file file = {.info = {.id = node->id, .mount = node->mount->slot},
+				    .key = leased_key(call, node)};
 
-	if (!info && !publishes(call, node))
+	if (!info && !publishes(call, node) && !file.key)
 		return 0;
 
 	int status = dn_node_attr(node, &file.info.attr);
@@ -76,6 +97,8 @@ int dn_publish(struct dn_call *call, struct dn_vnode *node, uint64_t offset,
 	}
 	if (publishes(call, node))
 		publish_record(call->identity, node, offset, &file);
+	else if (file.key)
+		publish_leased(call->identity, node, &file);
 	if (info)
 		*info = file.info;
 	return 0;
@@ -183,6 +206,9 @@ int dn_change_begin(struct dn_call *call, struct dn_vnode *node, enum dn_change 
 {
 	int status = call->identity ? kernel_let_go(node, change) : 0;
 
+	/* The kernel may have looked again since, and would keep what it saw. */
+	if (call->abandoned)
+		return -EINTR;
 	if (status)
 		return status;
 	dn_withdraw_record(node);

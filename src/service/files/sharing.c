@@ -103,6 +103,7 @@ uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *no
 {
 	uint32_t flags = DN_HANDLE_KERNEL | (open_flags & O_ACCMODE);
 	bool reads_only = (open_flags & O_ACCMODE) == O_RDONLY;
+	bool reads_shared = (open_flags & O_ACCMODE) == O_RDWR && !node->mount->layer->stable;
 	bool unsure_of_size = !dn_sharing_kernel_knows_size(node);
 
 	if (open_flags & DN_OPEN_TO_EXECUTE)
@@ -115,9 +116,10 @@ uint32_t dn_sharing_kernel_opens(const struct dn_call *call, struct dn_vnode *no
 	if ((open_flags & O_APPEND) && !reads_only && unsure_of_size)
 		flags |= O_APPEND;
 	/* Beside such appends, the size may grow before the kernel has dropped the file's last
-	 * page, and a cached read would find zeros there. */
-	opened->better_uncached = reads_only && unsure_of_size && S_ISREG(node->kept->type) &&
-				  !(flags & DN_HANDLE_EXECUTES);
+	 * page, and a cached read would find zeros there. And it tells another host's write only by
+	 * the mtime, which a slow clock there does not move. */
+	opened->better_uncached = (reads_only || reads_shared) && unsure_of_size &&
+				  S_ISREG(node->kept->type) && !(flags & DN_HANDLE_EXECUTES);
 	/* A writer starts afresh, so that old pages do not keep the file from the ring for ever. */
 	if (!node->opens.kernel && !reads_only)
 		pages_give_up(node);
