@@ -16,6 +16,7 @@
 #include "common/thread.h"
 #include "common/util.h"
 #include "engine/handover.h"
+#include "fuse/registrar.h"
 #include "service/control.h"
 #include "service/lifeline.h"
 
@@ -55,6 +56,7 @@ static void process_prepare(void)
 	heap_tune();
 	for (int fd = DN_FD_REPORT; fd <= DN_FD_LIFELINE; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
+	dn_registrar_start();
 	dn_lifeline_start();
 }
 

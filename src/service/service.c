@@ -99,6 +99,8 @@ int dn_service_start(struct dn_service *service, struct dn_error *error)
 		status = dn_files_open(service->keeper, &service->files, error);
 	if (status < 0)
 		return status;
+	dn_files_passthrough_enable(service->files, dn_cache_lender(service->cache),
+				    service->pool.config.passthrough_bytes);
 	dn_instances_resume(service);
 	status = back_start(service, error);
 	if (status < 0)
