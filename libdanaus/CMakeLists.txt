@@ -7,10 +7,14 @@ add_library(dn_front OBJECT
   core/lifecycle.c core/listing.c core/mountinfo.c core/names.c core/nodes.c core/open.c core/own.c
   core/places.c core/private.c core/real.c core/scratch.c core/seek.c core/serve.c core/session.c
   core/storage.c core/survey.c core/table.c core/transfer.c core/walk.c core/xattrs.c core/locks.c
-  core/shared.c ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
+  core/affinity.c core/landlock.c core/shared.c
+  ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
 target_link_libraries(dn_front PUBLIC dn_freestanding)
 
-add_library(danaus-preload SHARED preload/main.c preload/dlopen.c preload/legacy.c)
+add_library(danaus-preload SHARED
+  preload/callers.c preload/dlopen.c preload/filter.c preload/legacy.c preload/main.c
+  preload/screen.c)
+set_source_files_properties(preload/screen.c PROPERTIES COMPILE_OPTIONS -mgeneral-regs-only)
 target_link_libraries(danaus-preload PRIVATE dn_front dn_hook dn_runtime)
 
 # This one uses the C library, so it takes the objects without their flags.

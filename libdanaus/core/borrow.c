@@ -1,5 +1,8 @@
 #include "core/borrow.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "core/cache.h"
 #include "core/explain.h"
 #include "core/host.h"
@@ -9,9 +12,7 @@
 #include "core/real.h"
 #include "ring/borrow.h"
 
-/* Whether a number has been looked at, or closed, since the program began. Whatever takes a closed
- * number is opened in our sight, so this costs a process a few system calls in all. */
-static _Atomic bool settled[1024];
+_Atomic bool dn_settled[DN_SETTLED_FDS];
 
 static bool may_borrow(void)
 {
@@ -21,18 +22,8 @@ static bool may_borrow(void)
 static void set_settled(int fd, bool value)
 {
 	/* Relaxed: a descriptor that is not looked at is merely left to the kernel. */
-	if ((unsigned)fd < DN_COUNT(settled))
-		atomic_store_explicit(&settled[fd], value, memory_order_relaxed);
-}
-
-static bool is_settled(int fd)
-{
-	return (unsigned)fd >= DN_COUNT(settled) || settled[fd];
-}
-
-bool dn_borrowed_excludes(int fd)
-{
-	return is_settled(fd) && !dn_table_is_borrowed(fd);
+	if ((unsigned)fd < DN_SETTLED_FDS)
+		atomic_store_explicit(&dn_settled[fd], value, memory_order_relaxed);
 }
 
 void dn_borrowed_forget(int fd)
@@ -129,6 +120,12 @@ static __attribute__((noinline)) void look_at(int fd)
 	dn_unlock();
 }
 
+void dn_borrowed_settle(int fd)
+{
+	if (!dn_is_settled(fd) && !dn_table_is_light(fd) && !dn_table_is_borrowed(fd))
+		look_at(fd);
+}
+
 /* A forked child has its parent's table, but no session yet. */
 static __attribute__((noinline)) void attach_or_give_up(void)
 {
@@ -143,7 +140,7 @@ static __attribute__((noinline)) void attach_or_give_up(void)
 struct dn_file *dn_borrowed_get(int fd)
 {
 	if (dn_likely(!dn_table_is_borrowed(fd))) {
-		if (dn_likely(is_settled(fd)))
+		if (dn_likely(dn_is_settled(fd)))
 			return NULL;
 		look_at(fd);
 	} else if (dn_unlikely(!dn_session_is_attached())) {
@@ -212,6 +209,34 @@ void dn_announce_all(bool only_inheritable)
 	for (int fd = 0; (fd = dn_table_next_borrowed(fd)) >= 0; fd++)
 		if (!only_inheritable || dn_sys(SYS_fcntl, fd, F_GETFD) == 0)
 			dn_announce(fd);
+}
+
+void dn_announce_taken(int fd)
+{
+	struct statx found;
+	struct statfs about = {0};
+
+	if (fd >= 0 && dn_kernel_identify(fd, "", &found) == 0 && S_ISREG(found.stx_mode) &&
+	    dn_sys(SYS_fstatfs, fd, &about) == 0 && about.f_type == FUSE_SUPER_MAGIC)
+		speak_up(fd);
+}
+
+bool dn_borrowed_hold(int fd, const struct dn_file *file, uint64_t *blocked)
+{
+	*blocked = dn_signals_block(UINT64_MAX);
+	/* Another thread's dup2 takes it out of the table first, and then waits for us. */
+	return dn_table_is_borrowed_as(fd, file) ||
+	       (dn_own.threaded && !dn_table_is_borrowed(fd) && dn_names_inode_of(fd, file));
+}
+
+long dn_borrowed_seek(int fd, const struct dn_file *file, int64_t offset, int whence)
+{
+	uint64_t blocked;
+	long result = dn_borrowed_hold(fd, file, &blocked) ? dn_sys(SYS_lseek, fd, offset, whence)
+							   : -EBADF;
+
+	dn_signals_unblock(blocked);
+	return result;
 }
 
 void dn_borrowed_verify(void)

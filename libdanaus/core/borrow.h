@@ -10,12 +10,25 @@
 
 #include "core/table.h"
 
+enum {
+	DN_SETTLED_FDS = 1024
+};
+
+/* Whether a number has been looked at, or closed, since the program began. Whatever takes a closed
+ * number is opened in our sight, so this costs a process a few system calls in all. */
+extern _Atomic bool dn_settled[DN_SETTLED_FDS];
+
+static inline bool dn_is_settled(int fd)
+{
+	return (unsigned)fd >= DN_SETTLED_FDS || dn_settled[fd];
+}
+
 /* A new reference to what is known of a real descriptor, or NULL. One that was inherited is looked
  * at the first time. */
 struct dn_file *dn_borrowed_get(int fd);
 
-/* Whether fd has been looked at, and is not borrowed. */
-bool dn_borrowed_excludes(int fd);
+/* Looks at fd, if that has not been done. */
+void dn_borrowed_settle(int fd);
 
 /* For when fd is closed, or replaced by something that is not borrowed. */
 void dn_borrowed_forget(int fd);
@@ -33,6 +46,16 @@ struct dn_file *dn_borrow_quietly(long fd, dn_node_id node, const struct dn_moun
 /* Makes fd's open loud, if it is quiet. A vfork child may call these two. */
 void dn_announce(int fd);
 void dn_announce_all(bool only_inheritable);
+
+/* Likewise for a descriptor that was taken from another process, and may be anything. */
+void dn_announce_taken(int fd);
+
+/* lseek(2) on a borrowed descriptor, unless a signal handler has put another file at its number
+ * since the call began: then it gives -EBADF. The caller is among the file's claimants. */
+long dn_borrowed_seek(int fd, const struct dn_file *file, int64_t offset, int whence);
+
+/* Makes sure of the same until dn_signals_unblock(*blocked), which must follow in either case. */
+bool dn_borrowed_hold(int fd, const struct dn_file *file, uint64_t *blocked);
 
 /* For a forked child. The kernel copies its descriptors before its memory, and in between its
  * parent's other threads run; so this forgets each descriptor that is not what the table says. */

@@ -160,6 +160,24 @@ static long serve_flat(const struct dn_syscall *call, bool has_offset, bool writ
 	return serve_transfer((int)call->args[0], &transfer, writes);
 }
 
+static long write_in_place(int fd, struct dn_transfer *transfer)
+{
+	bool moves = transfer->offset == DN_AT_POSITION;
+
+	transfer->size = 0;
+	if (dn_transfer_measure(transfer) || !dn_transfer_would_be_misplaced(fd, transfer))
+		return DN_HAND_OVER;
+
+	long size = (long)transfer->size;
+	long end = moves ? dn_sys(SYS_lseek, fd, size, SEEK_CUR) : transfer->offset + size;
+	struct dn_progress progress = {.offset = end - size};
+	long result = end < 0 ? end : dn_transfer_finish(SYS_pwritev2, fd, transfer, &progress);
+
+	if (moves && end >= 0 && progress.done < transfer->size)
+		dn_sys(SYS_lseek, fd, (long)progress.done - size, SEEK_CUR);
+	return progress.done ? (long)progress.done : result;
+}
+
 static long serve_vector(const struct dn_syscall *call, bool writes)
 {
 	long number = call->number;
@@ -171,7 +189,12 @@ static long serve_vector(const struct dn_syscall *call, bool writes)
 
 	if (has_offset && transfer.offset < (has_flags ? DN_AT_POSITION : 0))
 		return -EINVAL;
-	return serve_transfer((int)call->args[0], &transfer, writes);
+
+	long result = serve_transfer((int)call->args[0], &transfer, writes);
+
+	if (result == DN_HAND_OVER && writes && transfer.flags & DN_RWF_NOAPPEND)
+		result = write_in_place((int)call->args[0], &transfer);
+	return result;
 }
 
 long dn_serve_read(const struct dn_syscall *call)

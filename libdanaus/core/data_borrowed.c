@@ -17,17 +17,29 @@ enum {
 };
 
 /* Returns where the range begins, or -errno. */
-static long claim(int fd, size_t size)
+static long claim(int fd, const struct dn_file *file, size_t size)
 {
-	long end = dn_sys(SYS_lseek, fd, size, SEEK_CUR);
+	long end = dn_borrowed_seek(fd, file, (int64_t)size, SEEK_CUR);
 
 	return end < 0 ? end : end - (long)size;
 }
 
-static void give_back(int fd, size_t size)
+static void give_back(int fd, const struct dn_file *file, size_t size)
 {
 	if (size)
-		dn_sys(SYS_lseek, fd, -(long)size, SEEK_CUR);
+		dn_borrowed_seek(fd, file, -(int64_t)size, SEEK_CUR);
+}
+
+static long finish(long number, int fd, const struct dn_file *file,
+		   const struct dn_transfer *transfer, struct dn_progress *progress)
+{
+	uint64_t blocked;
+	long result = dn_borrowed_hold(fd, file, &blocked)
+			      ? dn_transfer_finish(number, fd, transfer, progress)
+			      : DN_HAND_OVER;
+
+	dn_signals_unblock(blocked);
+	return result;
 }
 
 static long read_borrowed(int fd, const struct dn_file *file, struct dn_transfer *transfer)
@@ -41,10 +53,11 @@ static long read_borrowed(int fd, const struct dn_file *file, struct dn_transfer
 
 	/* It claims no more than there is, or a sharer could find the position past the end. */
 	uint64_t size = found.info.attr.size;
-	long position = claim(fd, 0);
+	long position = dn_sys(SYS_lseek, fd, 0, SEEK_CUR);
 
 	transfer->size = dn_min(transfer->size, size - dn_min(position, size));
-	if (position < 0 || (transfer->size && (position = claim(fd, transfer->size)) < 0))
+	if (position < 0 || !dn_table_is_borrowed_as(fd, file) ||
+	    (transfer->size && (position = claim(fd, file, transfer->size)) < 0))
 		return DN_HAND_OVER;
 
 	long got = dn_borrowed_result(dn_transfer_read(file, transfer, position));
@@ -52,10 +65,9 @@ static long read_borrowed(int fd, const struct dn_file *file, struct dn_transfer
 
 	/* Others may have claimed what follows, so the range cannot be given back. */
 	if (got == DN_HAND_OVER &&
-	    ((got = dn_transfer_finish(SYS_preadv2, fd, transfer, &progress)) >= 0 ||
-	     progress.done))
+	    ((got = finish(SYS_preadv2, fd, file, transfer, &progress)) >= 0 || progress.done))
 		got = (long)progress.done;
-	give_back(fd, transfer->size - (got > 0 ? got : 0));
+	give_back(fd, file, transfer->size - (got > 0 ? got : 0));
 	return got;
 }
 
@@ -63,7 +75,7 @@ static long write_range(int fd, struct dn_file *file, const struct dn_transfer *
 			struct dn_progress *progress)
 {
 	bool claims = transfer->offset == DN_AT_POSITION;
-	long offset = claims ? claim(fd, transfer->size) : transfer->offset;
+	long offset = claims ? claim(fd, file, transfer->size) : transfer->offset;
 
 	if (offset < 0)
 		return DN_HAND_OVER;
@@ -75,10 +87,10 @@ static long write_range(int fd, struct dn_file *file, const struct dn_transfer *
 		file->writes_to_skip = WRITES_TO_SKIP;
 		if (!claims && !progress->done)
 			return result;
-		result = dn_transfer_finish(SYS_pwritev2, fd, transfer, progress);
+		result = finish(SYS_pwritev2, fd, file, transfer, progress);
 	}
 	if (claims)
-		give_back(fd, transfer->size - progress->done);
+		give_back(fd, file, transfer->size - progress->done);
 	return progress->done ? (long)progress->done : result;
 }
 
@@ -91,7 +103,7 @@ static long append(int fd, const struct dn_file *file, const struct dn_transfer 
 	long result = dn_transfer_write(file, transfer, progress);
 
 	if (result > 0 && transfer->offset == DN_AT_POSITION)
-		dn_sys(SYS_lseek, fd, progress->end, SEEK_SET);
+		dn_borrowed_seek(fd, file, (int64_t)progress->end, SEEK_SET);
 	return result;
 }
 
@@ -108,7 +120,8 @@ static long write_borrowed(int fd, struct dn_file *file, struct dn_transfer *tra
 	int flags = (int)dn_sys(SYS_fcntl, fd, F_GETFL);
 	struct dn_progress progress = dn_transfer_begin(transfer, flags);
 	bool appends = progress.flags & O_APPEND;
-	bool is_plain = flags >= 0 && !dn_transfer_measure(transfer);
+	bool is_plain =
+		flags >= 0 && dn_table_is_borrowed_as(fd, file) && !dn_transfer_measure(transfer);
 	long result = DN_HAND_OVER;
 
 	if (is_plain && !transfer->size)

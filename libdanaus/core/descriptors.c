@@ -126,10 +126,13 @@ long dn_serve_dup(const struct dn_syscall *call)
 	return duplicate((int)call->args[0], 0, false);
 }
 
-/* Another thread may have seen that `to` is real, and be on its way into the kernel with it. */
+/* Another thread may have seen that `to` is real, and be on its way into the kernel with it. So may
+ * the call that a handler has interrupted. */
 static bool may_become_light(const struct dn_file *file, int to)
 {
-	return to < DN_TABLE_FDS && (!dn_own.threaded || !dn_mount_has_fuse(&file->mount) ||
+	bool is_alone = !dn_own.threaded && !dn_lock_was_in_handler();
+
+	return to < DN_TABLE_FDS && (is_alone || !dn_mount_has_fuse(&file->mount) ||
 				     dn_table_is_light(to) || dn_sys(SYS_fcntl, to, F_GETFD) < 0);
 }
 

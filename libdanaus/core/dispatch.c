@@ -14,23 +14,20 @@ struct rule {
 	/* Before it goes there, what these arguments name is made real. */
 	uint8_t descriptors;
 	uint8_t paths;
-	bool is_loud; /* a quiet open does not allow what the kernel then does with them */
+	uint8_t traits;
 };
 
-/* Argument masks. */
 enum {
-	A0 = 1 << 0,
-	A1 = 1 << 1,
-	A2 = 1 << 2,
-	A3 = 1 << 3,
-	A4 = 1 << 4,
+	LOUD = 1,	  /* a quiet open does not allow what the kernel then does with them */
+	ONLY_IF_OURS = 2, /* nothing is done if its descriptor is none of ours */
 };
 
 /* clang-format off */
-#define ON_FD(server)   {server, A0, 0, false}
-#define ON_PATH(server) {server, 0, A0, false}
-#define AT_PATH(server) {server, A0, A1, false}
-#define ON_NONE(server) {server, 0, 0, false}
+#define ON_FD(server)     {server, A0, 0, ONLY_IF_OURS}
+#define ON_ANY_FD(server) {server, A0, 0, 0}
+#define ON_PATH(server)   {server, 0, A0, 0}
+#define AT_PATH(server)   {server, A0, A1, 0}
+#define ON_NONE(server)   {server, 0, 0, 0}
 
 static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	/* Descriptors. */
@@ -39,10 +36,10 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_close] = ON_NONE(dn_serve_close),
 	[SYS_close_range] = ON_NONE(dn_serve_close_range),
 	[SYS_dup] = ON_FD(dn_serve_dup),
-	[SYS_dup3] = ON_FD(dn_serve_dup3),
-	[SYS_fcntl] = ON_FD(dn_serve_fcntl),
-	[SYS_ioctl] = ON_FD(dn_serve_ioctl),
-	[SYS_flock] = ON_FD(dn_serve_flock),
+	[SYS_dup3] = ON_ANY_FD(dn_serve_dup3),
+	[SYS_fcntl] = ON_ANY_FD(dn_serve_fcntl),
+	[SYS_ioctl] = ON_ANY_FD(dn_serve_ioctl),
+	[SYS_flock] = ON_ANY_FD(dn_serve_flock),
 	[SYS_name_to_handle_at] = AT_PATH(NULL),
 	[SYS_open_by_handle_at] = ON_FD(NULL),
 
@@ -56,14 +53,14 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_pwrite64] = ON_FD(dn_serve_write),
 	[SYS_writev] = ON_FD(dn_serve_writev),
 	[SYS_pwritev] = ON_FD(dn_serve_writev),
-	[SYS_pwritev2] = ON_FD(dn_serve_writev),
+	[SYS_pwritev2] = ON_ANY_FD(dn_serve_writev),
 	[SYS_lseek] = ON_FD(dn_serve_lseek),
 	[SYS_getdents64] = ON_FD(dn_serve_getdents),
-	[SYS_copy_file_range] = {dn_serve_copy_file_range, A0 | A2, 0, true},
-	[SYS_sendfile] = {dn_serve_sendfile, A0 | A1, 0, true},
-	[SYS_splice] = {NULL, A0 | A2, 0, true},
-	[SYS_tee] = {NULL, A0 | A1, 0, true},
-	[SYS_vmsplice] = {NULL, A0, 0, true},
+	[SYS_copy_file_range] = {dn_serve_copy_file_range, A0 | A2, 0, LOUD},
+	[SYS_sendfile] = {dn_serve_sendfile, A0 | A1, 0, LOUD},
+	[SYS_splice] = {NULL, A0 | A2, 0, LOUD},
+	[SYS_tee] = {NULL, A0 | A1, 0, LOUD},
+	[SYS_vmsplice] = {NULL, A0, 0, LOUD},
 	[SYS_mmap] = ON_NONE(dn_expose_mmap),
 	[SYS_io_submit] = ON_NONE(dn_expose_io_submit),
 	[SYS_io_uring_setup] = ON_NONE(dn_note_io_uring),
@@ -77,7 +74,7 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_fsync] = ON_FD(dn_serve_fsync),
 	[SYS_fdatasync] = ON_FD(dn_serve_fsync),
 	[SYS_sync_file_range] = ON_FD(dn_serve_sync_file_range),
-	[SYS_syncfs] = ON_FD(dn_serve_syncfs),
+	[SYS_syncfs] = ON_ANY_FD(dn_serve_syncfs),
 	[SYS_sync] = ON_NONE(dn_serve_sync),
 	[SYS_fadvise64] = ON_FD(dn_serve_advice),
 	[SYS_readahead] = ON_FD(dn_serve_advice),
@@ -122,24 +119,33 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	/* Names. */
 	[SYS_mkdirat] = AT_PATH(dn_serve_mkdirat),
 	[SYS_mknodat] = AT_PATH(dn_serve_mknodat),
-	[SYS_symlinkat] = {dn_serve_symlinkat, A1, A2, false},
+	[SYS_symlinkat] = {dn_serve_symlinkat, A1, A2, 0},
 	[SYS_unlinkat] = AT_PATH(dn_serve_unlinkat),
-	[SYS_linkat] = {dn_serve_linkat, A0 | A2, A1 | A3, false},
-	[SYS_renameat] = {dn_serve_renameat, A0 | A2, A1 | A3, false},
-	[SYS_renameat2] = {dn_serve_renameat, A0 | A2, A1 | A3, false},
+	[SYS_linkat] = {dn_serve_linkat, A0 | A2, A1 | A3, 0},
+	[SYS_renameat] = {dn_serve_renameat, A0 | A2, A1 | A3, 0},
+	[SYS_renameat2] = {dn_serve_renameat, A0 | A2, A1 | A3, 0},
 
 	/* Waiting and watching. */
 	[SYS_ppoll] = ON_NONE(dn_expose_poll),
 	[SYS_pselect6] = ON_NONE(dn_expose_select),
-	[SYS_epoll_ctl] = {NULL, A0 | A2, 0, false},
+	[SYS_epoll_ctl] = {NULL, A0 | A2, 0, 0},
 	[SYS_inotify_add_watch] = ON_NONE(dn_note_inotify),
 	[SYS_fanotify_mark] = ON_NONE(dn_note_watch),
 
+	/* No file suits these, but a placeholder would get another error. */
+	[SYS_epoll_pwait] = ON_FD(NULL),
+	[SYS_epoll_pwait2] = ON_FD(NULL),
+	[SYS_timerfd_settime] = ON_FD(NULL),
+	[SYS_timerfd_gettime] = ON_FD(NULL),
+	[SYS_signalfd4] = ON_FD(NULL),
+	[SYS_inotify_rm_watch] = ON_FD(NULL),
+	[SYS_fsmount] = ON_FD(NULL),
+
 	/* Sockets. */
-	[SYS_sendmsg] = ON_FD(dn_expose_sendmsg),
-	[SYS_sendmmsg] = ON_FD(dn_expose_sendmmsg),
-	[SYS_bind] = ON_FD(dn_expose_address),
-	[SYS_connect] = ON_FD(dn_expose_address),
+	[SYS_sendmsg] = ON_ANY_FD(dn_expose_sendmsg),
+	[SYS_sendmmsg] = ON_ANY_FD(dn_expose_sendmmsg),
+	[SYS_bind] = ON_ANY_FD(dn_expose_address),
+	[SYS_connect] = ON_ANY_FD(dn_expose_address),
 	[SYS_sendto] = ON_FD(NULL),
 	[SYS_recvfrom] = ON_FD(NULL),
 	[SYS_recvmsg] = ON_FD(NULL),
@@ -162,7 +168,7 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_waitid] = ON_NONE(dn_note_wait),
 	[SYS_tgkill] = ON_NONE(dn_note_signal),
 	[SYS_chdir] = ON_PATH(dn_note_chdir),
-	[SYS_fchdir] = ON_FD(dn_note_chdir),
+	[SYS_fchdir] = ON_ANY_FD(dn_note_chdir),
 	[SYS_umask] = ON_NONE(dn_note_umask),
 	[SYS_setrlimit] = ON_NONE(dn_note_limit),
 	[SYS_prlimit64] = ON_NONE(dn_note_limit),
@@ -197,18 +203,20 @@ static const struct rule rules[DN_SYS_FIRST_UNKNOWN] = {
 	[SYS_fspick] = AT_PATH(NULL),
 
 	/* Rarities that take a file. */
-	[SYS_finit_module] = {NULL, A0, 0, true},
-	[SYS_kexec_file_load] = {NULL, A0 | A1, 0, true},
+	[SYS_finit_module] = {NULL, A0, 0, LOUD},
+	[SYS_kexec_file_load] = {NULL, A0 | A1, 0, LOUD},
 	[SYS_swapon] = ON_PATH(NULL),
 	[SYS_acct] = ON_PATH(NULL),
 	[SYS_kcmp] = ON_NONE(dn_expose_all),
-	[SYS_pidfd_getfd] = ON_NONE(dn_expose_all),
+	[SYS_pidfd_getfd] = ON_NONE(dn_expose_taken),
 	[SYS_bpf] = ON_NONE(dn_expose_all),
 	[SYS_landlock_add_rule] = ON_NONE(dn_expose_all),
 
 #if defined(__x86_64__)
 	/* The older calls that have no newer equivalent; preload/legacy.c translates the rest. */
 	[SYS_getdents] = ON_FD(NULL),
+	[SYS_epoll_wait] = ON_FD(NULL),
+	[SYS_signalfd] = ON_FD(NULL),
 	[SYS_utime] = ON_PATH(NULL),
 	[SYS_utimes] = ON_PATH(NULL),
 	[SYS_futimesat] = AT_PATH(NULL),
@@ -228,11 +236,13 @@ dn_server *dn_server_of(long number)
 	return rule_of(number)->server;
 }
 
-bool dn_front_wants(long number)
+enum dn_want dn_front_wants(long number)
 {
 	const struct rule *rule = rule_of(number);
 
-	return rule->server || rule->descriptors || rule->paths;
+	if (rule->traits & ONLY_IF_OURS)
+		return DN_WANT_IF_OURS;
+	return rule->server || rule->descriptors || rule->paths ? DN_WANT_ALWAYS : DN_WANT_NEVER;
 }
 
 static const char *path_at(const struct dn_syscall *call, const struct rule *rule, int index)
@@ -251,10 +261,13 @@ static bool is_checked_after(const struct dn_syscall *call)
 /* Returns 0, or the error with which the call fails instead. */
 static long make_ready(const struct dn_syscall *call, const struct rule *rule)
 {
+	/* So that the next such call need not come here. */
+	if (rule->traits & ONLY_IF_OURS)
+		dn_borrowed_settle((int)call->args[0]);
 	for (unsigned rest = rule->descriptors; rest; rest &= rest - 1) {
 		int index = __builtin_ctz(rest), fd = (int)call->args[index];
 
-		if (rule->is_loud)
+		if (rule->traits & LOUD)
 			dn_make_real(fd);
 		if (!dn_table_is_light(fd) && dn_likely(!dn_private_owns(fd)))
 			continue;
@@ -293,16 +306,29 @@ static void stand_by(const struct dn_syscall *call, const struct rule *rule)
 		dn_announce((int)call->args[__builtin_ctz(rest)]);
 }
 
-enum dn_verdict dn_front_dispatch(struct dn_syscall *call)
+/* The service no longer serves this library, so the process goes on through FUSE alone. */
+static long leave_to_fuse(const struct dn_syscall *call, long result)
 {
-	const struct rule *rule = rule_of(call->number);
+	if (result == DN_HAND_OVER_THEN)
+		return result;
+	dn_host_restrict(DN_MODE_OFF);
+	if (result != -ENOTCONN)
+		return result;
+	return call->number == SYS_close ? 0 : DN_HAND_OVER;
+}
 
+static inline enum dn_verdict follow(struct dn_syscall *call, const struct rule *rule)
+{
 	if (dn_unlikely(dn_host.mode == DN_MODE_OFF || dn_host_is_vfork_child())) {
 		stand_by(call, rule);
-		return DN_PASS;
+		return call->number == SYS_pidfd_getfd ? DN_PASS_THEN : DN_PASS;
 	}
 
 	long result = rule->server ? rule->server(call) : DN_HAND_OVER;
+
+	if (dn_unlikely(result < 0 && dn_session_is_refused()))
+		result = leave_to_fuse(call, result);
+
 	bool then = result == DN_HAND_OVER_THEN;
 
 	if (result == DN_HAND_OVER || then) {
@@ -316,4 +342,16 @@ enum dn_verdict dn_front_dispatch(struct dn_syscall *call)
 	}
 	call->number = result;
 	return DN_ANSWERED;
+}
+
+enum dn_verdict dn_front_dispatch(struct dn_syscall *call)
+{
+	return follow(call, rule_of(call->number));
+}
+
+enum dn_verdict dn_front_decline(struct dn_syscall *call)
+{
+	const struct rule *rule = rule_of(call->number);
+
+	return follow(call, &(struct rule){NULL, rule->descriptors, rule->paths, LOUD});
 }

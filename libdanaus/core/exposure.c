@@ -19,6 +19,14 @@ long dn_expose_all(const struct dn_syscall *call)
 	return DN_HAND_OVER;
 }
 
+/* pidfd_getfd, whose process may be this one. What it takes is announced afterwards. */
+long dn_expose_taken(const struct dn_syscall *call)
+{
+	dn_make_real_quietly((int)call->args[0]);
+	dn_make_real((int)call->args[1]);
+	return DN_HAND_OVER_THEN;
+}
+
 /* An argument that points at something which could hold a descriptor of ours, or NULL. */
 static void *suspect(long argument)
 {

@@ -6,6 +6,7 @@
 #include "core/borrow.h"
 #include "core/explain.h"
 #include "core/kernel.h"
+#include "core/landlock.h"
 #include "core/places.h"
 #include "core/private.h"
 #include "core/real.h"
@@ -109,7 +110,8 @@ bool dn_host_may_attach(void)
 		return true;
 	/* The rings and the cache would take address space that the program is counting on. */
 	dn_sys(SYS_prlimit64, 0, RLIMIT_AS, NULL, &space);
-	return space.rlim_cur >= ADDRESS_SPACE_NEEDED;
+	return space.rlim_cur >= ADDRESS_SPACE_NEEDED &&
+	       !dn_landlock_may_apply(dn_session_connect());
 }
 
 static bool keep_none(struct dn_file *file)

@@ -50,6 +50,7 @@ static inline bool dn_host_is_vfork_child(void)
 long dn_host_umask(void);
 void dn_host_read_limits(void);
 
+/* Needs the lock. */
 bool dn_host_may_attach(void);
 
 /* A sandbox's rules outlast exec, and the next program could not tell that they are there. This

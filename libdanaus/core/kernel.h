@@ -29,6 +29,9 @@ enum {
 /* The kernel sets it in statfs(2)'s flags, and statvfs(3) hides it. */
 #define DN_ST_VALID 0x20
 
+/* For pwritev2(2), from Linux 6.9. */
+#define DN_RWF_NOAPPEND 0x20
+
 /* The signal by which glibc cancels a thread. */
 #define DN_SIGCANCEL 32
 

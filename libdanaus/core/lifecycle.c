@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "core/affinity.h"
 #include "core/borrow.h"
 #include "core/dispatch.h"
 #include "core/host.h"
@@ -38,6 +39,7 @@ long dn_note_clone(const struct dn_syscall *call)
 
 	if (flags & CLONE_THREAD && (flags & together) == together) {
 		dn_own.threaded = dn_host.has_had_threads = true;
+		dn_affinity_unpin();
 		return DN_HAND_OVER;
 	}
 	/* A vfork child is told apart by its pid, and is gone before its parent goes on. */
@@ -233,6 +235,7 @@ long dn_note_inotify(const struct dn_syscall *call)
 	uint32_t mask = call->args[2];
 	struct dn_target target;
 
+	dn_make_real_quietly((int)call->args[0]);
 	if (!path || !*path)
 		return DN_HAND_OVER;
 
@@ -320,6 +323,8 @@ long dn_front_after(const struct dn_syscall *call, long result)
 		after_context(result);
 	else if (server == dn_note_chdir)
 		dn_anchor_forget(AT_FDCWD);
+	else if (server == dn_expose_taken)
+		dn_announce_taken((int)result);
 	else if (server == dn_note_limit)
 		dn_host_read_limits();
 	else

@@ -8,7 +8,7 @@
 
 struct dn_own dn_own;
 
-_Static_assert(sizeof(dn_own) == 4096, "it is wiped as one page");
+_Static_assert(sizeof(dn_own) % 4096 == 0, "it is wiped as whole pages");
 
 int dn_own_init(void)
 {

@@ -1,7 +1,7 @@
 /* State that belongs to one process and that a forked child must not inherit, and the one lock.
  *
- * The kernel wipes this page in a child, however it was forked. So a child finds the lock free, no
- * session, and its mounts in doubt.
+ * The kernel wipes these pages in a child, however it was forked. So a child finds the lock free,
+ * no session, and its mounts in doubt.
  */
 #pragma once
 
@@ -13,6 +13,19 @@
 #include "common/util.h"
 
 struct dn_cache_map;
+
+enum {
+	DN_CALLERS_MAX = 2048
+};
+
+/* A thread that has made calls. Only it writes here; see preload/callers.c. */
+struct dn_caller {
+	alignas(DN_CACHE_LINE) _Atomic(void *) owner; /* its thread-local storage; NULL if free */
+	_Atomic(const uintptr_t *) mark;	      /* in the frame of its call; NULL if idle */
+	_Atomic uint32_t calls;			      /* that it has begun */
+	_Atomic int thread;
+	_Atomic bool has_robust_list;
+};
 
 struct dn_own {
 	alignas(4096) _Atomic(struct dn_cache_map *) cache; /* NULL without a session */
@@ -29,6 +42,8 @@ struct dn_own {
 	_Atomic uint32_t lock_waiters;
 	uint32_t lock_depth;  /* guarded by the lock */
 	uint64_t lock_sigset; /* the owner's signal mask from before; likewise */
+
+	struct dn_caller callers[DN_CALLERS_MAX]; /* used from the front */
 };
 
 extern struct dn_own dn_own;
@@ -41,3 +56,9 @@ int dn_own_init(void);
 void dn_lock(void);
 bool dn_try_lock(void);
 void dn_unlock(void);
+
+/* Whether the holder may be a signal handler, which begins with its own signal blocked. */
+static inline bool dn_lock_was_in_handler(void)
+{
+	return dn_own.lock_sigset;
+}

@@ -22,8 +22,9 @@ struct dn_place {
 	uint64_t cover_bits; /* dn_cover_bit() of each name that is covered in it */
 	uint64_t statx_attributes; /* those that the kernel says it supports there */
 	uint32_t path_at;	   /* in text; "" for the process's root */
-	uint16_t is_nested;	   /* it is reached through a cover */
-	uint16_t is_whole;	   /* root is the root of the pool's mount */
+	uint32_t root_at;   /* in text: root's path in the pool's mount, where root itself is 0 */
+	uint32_t is_nested; /* it is reached through a cover */
+	uint32_t is_whole;  /* root is the root of the pool's mount */
 };
 
 /* A name in a place that another mount sits on. */

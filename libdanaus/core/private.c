@@ -1,6 +1,5 @@
 #include "core/private.h"
 
-#include <stdatomic.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -13,20 +12,9 @@ enum {
 	ROOM = 8,
 };
 
-static struct {
-	_Atomic int fd_plus_one;
-	uint64_t ino;
-} privates[DN_PRIVATE_COUNT];
+_Atomic int dn_private_numbers[DN_PRIVATE_COUNT];
 
-int dn_private_fd(enum dn_private which)
-{
-	return atomic_load(&privates[which].fd_plus_one) - 1;
-}
-
-bool dn_private_owns(int fd)
-{
-	return fd >= 0 && dn_private_next(fd) == fd;
-}
+static uint64_t inodes[DN_PRIVATE_COUNT];
 
 int dn_private_next(unsigned fd)
 {
@@ -52,9 +40,9 @@ int dn_private_verify(enum dn_private which)
 {
 	int fd = dn_private_fd(which);
 
-	if (fd < 0 || inode_of(fd) == privates[which].ino)
+	if (fd < 0 || inode_of(fd) == inodes[which])
 		return fd;
-	atomic_store(&privates[which].fd_plus_one, 0);
+	atomic_store(&dn_private_numbers[which], 0);
 	return -1;
 }
 
@@ -74,7 +62,7 @@ static int duplicate_high(int fd)
  * number can tell that it may have got something else. to may be -errno. */
 static int move(enum dn_private which, int fd, int to)
 {
-	atomic_store(&privates[which].fd_plus_one, to < 0 ? 0 : to + 1);
+	atomic_store(&dn_private_numbers[which], to < 0 ? 0 : to + 1);
 	if (to != fd)
 		dn_sys(SYS_close, fd);
 	return to;
@@ -85,7 +73,7 @@ int dn_private_adopt(enum dn_private which, int fd)
 	if (fd < 0)
 		return fd;
 	dn_private_close(which);
-	privates[which].ino = inode_of(fd);
+	inodes[which] = inode_of(fd);
 
 	int high = duplicate_high(fd);
 
@@ -99,7 +87,7 @@ void dn_private_close(enum dn_private which)
 
 	if (fd < 0)
 		return;
-	atomic_store(&privates[which].fd_plus_one, 0);
+	atomic_store(&dn_private_numbers[which], 0);
 	dn_sys(SYS_close, fd);
 }
 

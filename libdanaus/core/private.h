@@ -2,6 +2,7 @@
  * told that they are not open. Those that it closes unseen are noticed, and opened again. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 enum dn_private {
@@ -11,10 +12,22 @@ enum dn_private {
 	DN_PRIVATE_COUNT
 };
 
-/* Returns -1 if it is not open. Without the lock, the number may be out of date. */
-int dn_private_fd(enum dn_private which);
+extern _Atomic int dn_private_numbers[DN_PRIVATE_COUNT]; /* each plus one */
 
-bool dn_private_owns(int fd);
+/* Returns -1 if it is not open. Without the lock, the number may be out of date. */
+static inline int dn_private_fd(enum dn_private which)
+{
+	return atomic_load(&dn_private_numbers[which]) - 1;
+}
+
+static inline bool dn_private_owns(int fd)
+{
+	bool owns = false;
+
+	for (int which = 0; which < DN_PRIVATE_COUNT; which++)
+		owns |= dn_private_fd(which) == fd;
+	return owns && fd >= 0;
+}
 
 /* The lowest of them that is at least fd, or -1. */
 int dn_private_next(unsigned fd);

@@ -25,6 +25,8 @@ static long ask_path(enum dn_op op, dn_node_id node, dn_handle_id handle, char *
 				       .answer_size = PATH_MAX};
 	long length = dn_ask(&question);
 
+	if (length == -ENOTCONN && dn_session_is_refused())
+		length = dn_session_rescue(&question.request, path);
 	if (length >= PATH_MAX)
 		return -ENAMETOOLONG;
 	if (length >= 0)
@@ -62,10 +64,11 @@ static long open_checked(const struct dn_file *file, const char *path, int extra
 }
 
 /* A place that shows only a part of its mount shows only the paths that begin with that part. */
-static long strip_root(const struct dn_place *place, char *relative)
+static long strip_root(const struct dn_places *map, const struct dn_place *place, char *relative)
 {
-	char *root = relative + PATH_MAX;
-	long result = ask_path(DN_OP_PATH, place->root, 0, root);
+	char *asked = relative + PATH_MAX;
+	const char *root = place->root ? asked : map->text + place->root_at + 1;
+	long result = place->root ? ask_path(DN_OP_PATH, place->root, 0, asked) : 0;
 	size_t length = result < 0 ? 0 : strlen(root);
 
 	if (!length || strncmp(relative, root, length) ||
@@ -83,7 +86,7 @@ static long open_through(const struct dn_file *file, const struct dn_places *map
 	long result = ask_path(op, file->node, is_ticket ? file->handle : 0, relative);
 
 	if (result >= 0 && !place->is_whole && !is_ticket)
-		result = strip_root(place, relative);
+		result = strip_root(map, place, relative);
 	if (result < 0)
 		return result;
 	return open_checked(file, path, is_ticket && file->type == S_IFREG ? O_CREAT | O_EXCL : 0);

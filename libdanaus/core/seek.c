@@ -60,11 +60,14 @@ static long seek_borrowed_end(int fd, int64_t offset)
 		return DN_HAND_OVER;
 
 	long size = find_origin(file, &offset, SEEK_END);
+	long result = DN_HAND_OVER;
 
+	file->claimants++;
+	if (size >= 0 && !__builtin_add_overflow(size, offset, &offset))
+		result = dn_borrowed_result(dn_borrowed_seek(fd, file, offset, SEEK_SET));
+	file->claimants--;
 	dn_file_put(file);
-	if (size < 0 || __builtin_add_overflow(size, offset, &offset))
-		return DN_HAND_OVER;
-	return dn_sys(SYS_lseek, fd, offset, SEEK_SET);
+	return result;
 }
 
 long dn_serve_lseek(const struct dn_syscall *call)

@@ -72,7 +72,7 @@ dn_server dn_serve_getxattr, dn_serve_listxattr, dn_serve_setxattr, dn_serve_rem
 
 /* exposure.c: calls that show descriptors to the kernel from inside a structure. */
 dn_server dn_expose_all, dn_expose_poll, dn_expose_select, dn_expose_mmap, dn_expose_sendmsg,
-	dn_expose_sendmmsg, dn_expose_address, dn_expose_io_submit;
+	dn_expose_sendmmsg, dn_expose_address, dn_expose_io_submit, dn_expose_taken;
 
 /* lifecycle.c: calls that change the process. */
 dn_server dn_note_clone, dn_note_exec, dn_note_wait, dn_note_signal, dn_note_identity,

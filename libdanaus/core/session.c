@@ -8,11 +8,13 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "core/affinity.h"
 #include "core/cache.h"
 #include "core/host.h"
 #include "core/kernel.h"
 #include "core/own.h"
 #include "core/private.h"
+#include "core/scratch.h"
 #include "core/shared.h"
 #include "runtime/socket.h"
 
@@ -20,7 +22,8 @@
 #define ATTACHED ((uint32_t)1 << 31)
 
 enum {
-	UNSHIELDED_MAX = 16
+	UNSHIELDED_MAX = 16,
+	DIALS_MAX = 8,
 };
 
 struct dn_session dn_session;
@@ -49,6 +52,15 @@ const char *dn_session_socket_path(void)
 bool dn_session_is_attached(void)
 {
 	return atomic_load(&dn_own.session_users) & ATTACHED;
+}
+
+bool dn_session_is_refused(void)
+{
+	static _Atomic bool was_refused; /* the segment's word goes with the session */
+
+	if (dn_session_is_attached() && dn_unlikely(dn_session.client.segment->is_refused))
+		was_refused = true;
+	return was_refused;
 }
 
 static long connect_to_pool(long socket)
@@ -96,6 +108,8 @@ bool dn_session_is_connected(void)
 
 static bool pool_alive(void)
 {
+	if (dn_session_is_refused())
+		return false;
 	if (!hung_up(dn_private_fd(DN_PRIVATE_SOCKET)))
 		return true;
 
@@ -138,6 +152,35 @@ int dn_session_exchange(struct dn_attach_request *request, struct dn_attach_repl
 	if (reply->status < 0)
 		close_all(fds, *fd_count);
 	return reply->status;
+}
+
+static long exchange_rescue(const struct dn_rescue_request *request, struct dn_rescue_reply *reply)
+{
+	int socket = dn_private_verify(DN_PRIVATE_SOCKET);
+
+	if (socket < 0 || dn_socket_send(socket, request, sizeof(*request), NULL, 0) < 0 ||
+	    dn_socket_receive(socket, reply, sizeof(*reply), NULL, NULL) != sizeof(*reply))
+		return -ECONNRESET;
+	return reply->length;
+}
+
+long dn_session_rescue(const struct dn_request *request, char *path)
+{
+	const struct dn_rescue_request rescue = {.version = DN_RESCUE_VERSION,
+						 .session = dn_session.client.session,
+						 .wants_ticket = request->op == DN_OP_TICKET,
+						 .node = request->node,
+						 .handle = request->handle};
+	struct dn_rescue_reply *reply = (void *)dn_scratch_borrow();
+	long length = reply ? exchange_rescue(&rescue, reply) : -ENOMEM;
+
+	for (int tries = 0; length == -ECONNRESET && tries < DIALS_MAX; tries++)
+		if ((length = dn_private_adopt(DN_PRIVATE_SOCKET, dial())) >= 0)
+			length = exchange_rescue(&rescue, reply);
+	if (length > 0)
+		memcpy(path, reply->path, dn_min(length, PATH_MAX));
+	dn_scratch_return((char *)reply);
+	return length;
 }
 
 /* The segment keeps its address from one session to the next, and zeros stand in between them,
@@ -201,6 +244,7 @@ static int greet(uint32_t session)
 
 		dn_session.client.session = reply.hello.session;
 		dn_session.client.pool_alive = pool_alive;
+		dn_session.pins_threads = reply.hello.pins_threads;
 		dn_session.page = &segment->sessions[dn_session_slot(reply.hello.session)];
 		result = dn_cache_map(fds, reply.hello.epoch);
 	}
@@ -213,7 +257,7 @@ static int greet_persistently(uint32_t session)
 {
 	int result = session ? -ECONNRESET : greet(0);
 
-	for (int tries = 0; result == -ECONNRESET && tries < 8; tries++) {
+	for (int tries = 0; result == -ECONNRESET && tries < DIALS_MAX; tries++) {
 		result = dn_private_adopt(DN_PRIVATE_SOCKET, dial());
 		if (result >= 0)
 			result = greet(session);
@@ -279,7 +323,7 @@ void dn_session_check(void)
 	 */
 	static bool goes_without_cache;
 
-	if (!dn_session_is_attached())
+	if (!dn_session_is_attached() || dn_session_is_refused())
 		return;
 	if ((dn_cache_is_current() || (goes_without_cache && !dn_own.cache)) &&
 	    dn_session_is_connected())
@@ -288,8 +332,8 @@ void dn_session_check(void)
 	int result = has_room_to_greet() ? greet_persistently(dn_session.client.session) : -EMFILE;
 
 	goes_without_cache = result == -EMSGSIZE || result == -ENOMEM;
-	/* The process's own shortages leave it the ring. */
-	if (goes_without_cache || result == -EMFILE)
+	/* The process's own shortages leave it the ring, and a refusal leaves it its files. */
+	if (goes_without_cache || result == -EMFILE || dn_session_is_refused())
 		dn_cache_retire();
 	else if (result < 0)
 		dn_session_end();
@@ -321,7 +365,10 @@ static inline int enter(struct dn_ring_call *call, typeof(dn_ring_begin) *begin)
 			return -ENOTCONN;
 	while (!atomic_compare_exchange_weak(&dn_own.session_users, &users, users + 1));
 
-	int result = begin(&dn_session.client, call);
+	if (dn_unlikely(dn_session.pins_threads))
+		dn_affinity_pin(dn_session.client.segment);
+
+	int result = dn_session_is_refused() ? -ENOTCONN : begin(&dn_session.client, call);
 
 	if (result < 0)
 		leave();

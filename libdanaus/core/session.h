@@ -13,6 +13,7 @@ struct dn_session {
 	uid_t uid;
 	gid_t gid;
 	bool access_is_effective; /* access(2) would use the rights that the service mirrors */
+	bool pins_threads;
 };
 
 extern struct dn_session dn_session;
@@ -22,6 +23,10 @@ bool dn_session_set_socket(const char *path);
 const char *dn_session_socket_path(void);
 
 bool dn_session_is_attached(void);
+
+/* Whether a service of another protocol has taken over. That is final: ring calls give -ENOTCONN
+ * without having been served, and only dn_session_rescue() works. */
+bool dn_session_is_refused(void);
 
 /* These need the lock. */
 
@@ -41,6 +46,9 @@ void dn_session_end(void);
 /* One exchange on the attach socket. *fd_count is the room in fds, and then the number received. */
 int dn_session_exchange(struct dn_attach_request *request, struct dn_attach_reply *reply, int *fds,
 			size_t *fd_count);
+
+/* For a refused session: what DN_OP_PATH or DN_OP_TICKET would give. path has PATH_MAX bytes. */
+long dn_session_rescue(const struct dn_request *request, char *path);
 
 /* These do not. */
 

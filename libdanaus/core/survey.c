@@ -239,13 +239,14 @@ static bool survey_attached(struct dn_places *map, const struct kernel_list *ker
 /* Any FUSE mount may be the pool's. A process that never enters one never attaches. */
 static bool survey_detached(struct dn_places *map, const struct kernel_list *kernel)
 {
-	if (dn_host.is_linked)
+	if (dn_host.is_linked && !dn_session_is_refused())
 		return false;
 	for (size_t i = 0; i < kernel->count; i++) {
 		const struct dn_mountinfo *seen = &kernel->entries[i];
+		struct dn_place place = {.mount = seen->mount, .is_whole = !seen->root[1]};
 
-		if (seen->is_fuse)
-			add_place(map, (struct dn_place){.mount = seen->mount}, seen->path);
+		if (seen->is_fuse && add_text(map, seen->root, &place.root_at))
+			add_place(map, place, seen->path);
 	}
 	return true;
 }
@@ -270,7 +271,10 @@ bool dn_places_survey(struct dn_places *map, bool kernel_list_holds)
 	map->count = map->cover_count = map->text_size = 0;
 	if (!kernel)
 		return false;
-	return (dn_session_is_attached() ? survey_attached(map, kernel)
-					 : survey_detached(map, kernel)) &&
-	       whole;
+	if (dn_session_is_attached() && survey_attached(map, kernel))
+		return whole;
+	if (dn_session_is_attached() && !dn_session_is_refused())
+		return false;
+	map->count = map->cover_count = map->text_size = 0;
+	return survey_detached(map, kernel) && whole;
 }

@@ -39,7 +39,23 @@ struct dn_file {
 	alignas(DN_CACHE_LINE) _Atomic uint32_t references;
 	_Atomic uint64_t own_position;
 	uint16_t generation;
+	bool is_orphan; /* it was released although references to it remain */
 };
+
+/* Its fields are table.c's. It is here so that the test for another's descriptor can be inlined. */
+struct dn_table {
+	_Atomic int count;
+	_Atomic int end;	 /* no slot from here on was ever used */
+	_Atomic bool has_shrunk; /* only a hint */
+	_Atomic uint32_t slots[DN_TABLE_FDS];
+};
+
+extern struct dn_table dn_light_table, dn_borrowed_table;
+
+static inline uint32_t dn_table_slot(struct dn_table *table, int fd)
+{
+	return (unsigned)fd < DN_TABLE_FDS ? atomic_load(&table->slots[fd]) : 0;
+}
 
 /* Returns the free file of lowest index, blank and with one reference, or NULL. */
 struct dn_file *dn_file_new(void);
@@ -58,7 +74,11 @@ struct dn_file *dn_table_get(int fd);
  * descriptor do not contend; but the node may be closed at any moment. */
 dn_node_id dn_table_peek_readable(int fd);
 
-bool dn_table_is_light(int fd);
+static inline bool dn_table_is_light(int fd)
+{
+	return dn_table_slot(&dn_light_table, fd);
+}
+
 bool dn_table_any_light(void);
 
 /* The lowest light descriptor that is at least fd, or -1. */
@@ -77,12 +97,29 @@ bool dn_table_take(int fd, struct dn_file **file);
 bool dn_table_hold(int fd, const struct dn_file *file);
 
 /* A second table, of the real descriptors that are borrowed. */
+static inline bool dn_table_is_borrowed(int fd)
+{
+	return dn_table_slot(&dn_borrowed_table, fd);
+}
+
 struct dn_file *dn_table_get_borrowed(int fd);
-bool dn_table_is_borrowed(int fd);
 bool dn_table_is_borrowed_as(int fd, const struct dn_file *file);
 bool dn_table_any_borrowed(void);
 int dn_table_next_borrowed(int fd);
 void dn_table_set_borrowed(int fd, struct dn_file *file);
+
+/* For references that will never be dropped. One thread at a time calls the first two. */
+
+/* Notes the files that are held but have no descriptor. Returns whether any other has more
+ * references than descriptors. That means something only if no call runs meanwhile. */
+bool dn_table_find_orphans(void);
+
+/* Releases the files so noted. Their entries are not used again. */
+void dn_table_release_orphans(void);
+
+/* Whether a descriptor has stopped being light since this last said so, or was told to. */
+bool dn_table_has_shrunk(void);
+void dn_table_note_shrinking(void);
 
 /* In a forked child, where no other thread is left to drop its references: forgets, without
  * releasing them, all light files but those for which keep() is true. It asks once about those. */

@@ -4,12 +4,15 @@
 
 #include "core/cache.h"
 #include "core/explain.h"
+#include "core/host.h"
 #include "core/kernel.h"
+#include "core/places.h"
+#include "core/real.h"
 #include "core/session.h"
 #include "core/shared.h"
 
 enum {
-	SERVED_RWF = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND,
+	SERVED_RWF = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND | DN_RWF_NOAPPEND,
 };
 
 long dn_transfer_measure(struct dn_transfer *transfer)
@@ -20,6 +23,8 @@ long dn_transfer_measure(struct dn_transfer *transfer)
 		return -EFAULT;
 	if (transfer->flags & ~SERVED_RWF)
 		return DN_HAND_OVER;
+	if (transfer->flags & RWF_APPEND && transfer->flags & DN_RWF_NOAPPEND)
+		return -EINVAL;
 	for (size_t i = 0; i < transfer->count; i++) {
 		const struct iovec *part = &transfer->parts[i];
 
@@ -59,6 +64,14 @@ static void copy_parts(const struct dn_transfer *transfer, size_t at, char *flat
 	}
 }
 
+/* The descriptor has become real meanwhile, or is about to. */
+static long unless_left_behind(long result)
+{
+	return result == -ENOTCONN && (dn_host.mode == DN_MODE_OFF || dn_session_is_refused())
+		       ? DN_HAND_OVER
+		       : result;
+}
+
 static void account(long result)
 {
 	if (result == DN_HAND_OVER)
@@ -77,13 +90,13 @@ static __attribute__((noinline)) long read_by_ring(const struct dn_file *file,
 	size_t size;
 
 	if (result < 0)
-		return result;
+		return unless_left_behind(result);
 	do {
 		size = dn_min(transfer->size - done, DN_PAYLOAD_BYTES);
 		call.request = dn_request_for(file, DN_OP_READ, offset + done);
 		call.request.shared = dn_shared_step(transfer->parts, done, &size, true);
 		call.request.size = size;
-		result = dn_call_send(&call);
+		result = unless_left_behind(dn_call_send(&call));
 		if (result < 0 || (size_t)result > size)
 			break;
 		if (!call.request.shared)
@@ -120,7 +133,8 @@ long dn_transfer_read(const struct dn_file *file, const struct dn_transfer *tran
 struct dn_progress dn_transfer_begin(const struct dn_transfer *transfer, int flags)
 {
 	bool is_synchronous = flags & O_DSYNC || transfer->flags & (RWF_DSYNC | RWF_SYNC);
-	bool appends = flags & O_APPEND || transfer->flags & RWF_APPEND;
+	bool appends = (flags & O_APPEND && !(transfer->flags & DN_RWF_NOAPPEND)) ||
+		       transfer->flags & RWF_APPEND;
 
 	return (struct dn_progress){
 		.offset = transfer->offset == DN_AT_POSITION || appends ? 0 : transfer->offset,
@@ -136,7 +150,7 @@ long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *tra
 	size_t size;
 
 	if (result < 0)
-		return result;
+		return unless_left_behind(result);
 	do {
 		size = dn_min(transfer->size - progress->done, DN_PAYLOAD_BYTES);
 		call.request = dn_request_for(file, DN_OP_WRITE, progress->offset + progress->done);
@@ -146,7 +160,7 @@ long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *tra
 		call.request.payload_size = (uint32_t)size;
 		if (!call.request.shared)
 			copy_parts(transfer, progress->done, call.payload, size, true);
-		result = dn_call_send(&call);
+		result = unless_left_behind(dn_call_send(&call));
 		if (result < 0)
 			break;
 		progress->done += result;
@@ -157,8 +171,8 @@ long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *tra
 	return result;
 }
 
-long dn_transfer_finish(long number, int fd, const struct dn_transfer *transfer,
-			struct dn_progress *progress)
+static long run_in_kernel(long number, int fd, const struct dn_transfer *transfer,
+			  struct dn_progress *progress)
 {
 	long result = 0;
 
@@ -172,5 +186,48 @@ long dn_transfer_finish(long number, int fd, const struct dn_transfer *transfer,
 			break;
 		progress->done += result;
 	}
+	return result;
+}
+
+bool dn_transfer_would_be_misplaced(int fd, const struct dn_transfer *transfer)
+{
+	long flags = transfer->flags & DN_RWF_NOAPPEND ? dn_sys(SYS_fcntl, fd, F_GETFL) : -1;
+	struct statx found;
+	uint32_t generation;
+
+	return flags >= 0 && flags & O_APPEND && flags & O_ACCMODE &&
+	       dn_kernel_identify(fd, "", &found) == 0 && S_ISREG(found.stx_mode) &&
+	       dn_places_find(dn_places_get(&generation), (uint32_t)found.stx_mnt_id);
+}
+
+/* Opens fd's file again, without O_APPEND. Closing that would drop the process's POSIX locks. */
+static long reopen_in_place(int fd)
+{
+	char path[DN_FD_PATH_BYTES];
+	struct statx found;
+
+	dn_note_inherited_locks();
+	if (dn_kernel_identify(fd, "", &found) < 0 || dn_may_be_locked(found.stx_ino))
+		return -EBUSY;
+	dn_kernel_fd_path(fd, path);
+	return dn_sys(SYS_openat, AT_FDCWD, path,
+		      O_WRONLY | O_CLOEXEC | (dn_sys(SYS_fcntl, fd, F_GETFL) & O_SYNC));
+}
+
+long dn_transfer_finish(long number, int fd, const struct dn_transfer *transfer,
+			struct dn_progress *progress)
+{
+	if (number != SYS_pwritev2 || !dn_transfer_would_be_misplaced(fd, transfer))
+		return run_in_kernel(number, fd, transfer, progress);
+	dn_lock();
+
+	long other = reopen_in_place(fd);
+	/* As from a kernel that lacks the flag. */
+	long result =
+		other < 0 ? -EOPNOTSUPP : run_in_kernel(number, (int)other, transfer, progress);
+
+	if (other >= 0)
+		dn_sys(SYS_close, other);
+	dn_unlock();
 	return result;
 }

@@ -53,5 +53,9 @@ long dn_transfer_write(const struct dn_file *file, const struct dn_transfer *tra
 long dn_transfer_finish(long number, int fd, const struct dn_transfer *transfer,
 			struct dn_progress *progress);
 
+/* FUSE does not pass RWF_NOAPPEND on, so the service may take such a write for an append. It must
+ * not be handed over, but go through dn_transfer_finish(). fd is real. */
+bool dn_transfer_would_be_misplaced(int fd, const struct dn_transfer *transfer);
+
 /* Serves a transfer on a real descriptor, if that is borrowed. */
 long dn_transfer_borrowed(int fd, struct dn_transfer *transfer, bool writes);

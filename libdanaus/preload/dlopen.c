@@ -1,15 +1,14 @@
 /* glibc's dynamic loader makes its own system calls, so it would find a placeholder behind a name
- * such as /proc/self/fd/3. These two, the library's only exports, first make that descriptor real.
+ * such as /proc/self/fd/3: the library's own, a dependency's, or one in a search path. These two,
+ * our only exports, first make the descriptors real.
  *
  * They jump to the next definition instead of calling it, because the loader takes the search path,
  * $ORIGIN and the namespace from the return address.
  */
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/syscall.h>
+#include <stddef.h>
 
-#include "preload/hook.h"
+#include "core/real.h"
 
 #ifdef __x86_64__
 
@@ -24,9 +23,8 @@ static void *load_nothing(void)
 /* Returns where to go on. */
 static __attribute__((used)) void *before_loading(const char *function, const char *path)
 {
-	/* That call is never served: its dispatch only prepares the path for the kernel. */
-	if (dn_dispatch_wanted[SYS_openat2] && path && *strchrnul(path, '/'))
-		dn_dispatch(&(struct dn_syscall){SYS_openat2, {AT_FDCWD, (long)path}});
+	if (path)
+		dn_make_all_real();
 
 	void *next = dlsym ? dlsym(RTLD_NEXT, function) : NULL;
 

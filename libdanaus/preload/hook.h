@@ -17,13 +17,22 @@ enum dn_verdict {
 	DN_PASS_THEN, /* likewise, and then call dn_dispatch_after() */
 };
 
-/* The dispatcher defines these three. */
+enum dn_want {
+	DN_WANT_NEVER, /* the call goes straight to the kernel */
+	DN_WANT_ALWAYS,
+	DN_WANT_IF_OURS, /* only if its first argument is a descriptor that concerns us */
+};
 
-/* Calls whose entry is 0 go straight to the kernel. It must be filled before dn_hook_install(). */
+/* The dispatcher defines these four. */
+
+/* A dn_want for each call. Which are DN_WANT_NEVER must be settled before dn_hook_install(). */
 enum {
 	DN_SYSCALLS_MAX = 512
 };
 extern uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
+
+/* For DN_WANT_IF_OURS. It must touch no vector register. */
+bool dn_dispatch_concerns(int fd);
 
 /* Runs on the caller's stack. It may use xmm0 to xmm15, which are saved around it. */
 enum dn_verdict dn_dispatch(struct dn_syscall *call);
@@ -49,7 +58,10 @@ bool dn_hook_foreign_syscalls(int socket);
  * run, wanted or not, and its verdict ignored; a loader that cannot be watched omits this. */
 bool dn_hook_objects_changed(void);
 
-/* These two work without dn_hook_install(). */
+/* These work without dn_hook_install(). */
+
+/* Copies memory that may not be mapped. Returns 0 or -EFAULT. */
+int dn_hook_peek(void *to, uintptr_t from, size_t size);
 
 /* getenv(3), even before the C library's own constructor has run. */
 const char *dn_hook_getenv(const char *name);

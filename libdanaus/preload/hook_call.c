@@ -23,7 +23,8 @@ _Static_assert(sizeof(struct dn_slot) == DN_SLOT_BYTES &&
 _Static_assert(offsetof(struct dn_frame, call.args) == DN_FRAME_ARGS &&
 		       offsetof(struct dn_frame, resume) == DN_FRAME_RESUME &&
 		       offsetof(struct dn_frame, skip) == DN_FRAME_EXTRA &&
-		       DN_SYSCALLS_MAX == DN_WANTED_BYTES && DN_SYSCALL_BYTES == DN_SKIP_PLAIN &&
+		       DN_SYSCALLS_MAX == DN_WANTED_BYTES && DN_WANT_ALWAYS == DN_WANTED_ALWAYS &&
+		       DN_SYSCALL_BYTES == DN_SKIP_PLAIN &&
 		       DN_RECHECK_BYTES + DN_SYSCALL_BYTES == DN_SKIP_RECHECK,
 	       "the entry point matches the frame");
 

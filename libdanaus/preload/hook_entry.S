@@ -56,7 +56,8 @@
 	mov	\offset(%rsp), \register
 .endm
 
-.macro call_with_frame function
+/* Saves the arguments, and aligns the stack beneath room for the vector registers. */
+.macro open_call
 	for_arguments save
 	mov	%rbp, DN_FRAME_RBP(%rsp)
 	.cfi_offset %rbp, DN_FRAME_RBP - DEPTH
@@ -64,6 +65,9 @@
 	.cfi_def_cfa_register %rbp
 	sub	$XMM_BYTES, %rsp
 	and	$-16, %rsp
+.endm
+
+.macro call_saving_vectors function
 	.irp	n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 	movaps	%xmm\n, 16 * \n(%rsp)
 	.endr
@@ -72,11 +76,20 @@
 	.irp	n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 	movaps	16 * \n(%rsp), %xmm\n
 	.endr
+.endm
+
+.macro close_call
 	mov	%rbp, %rsp
 	.cfi_def_cfa_register %rsp
 	mov	DN_FRAME_RBP(%rsp), %rbp
 	.cfi_restore %rbp
 	for_arguments restore
+.endm
+
+.macro call_with_frame function
+	open_call
+	call_saving_vectors \function
+	close_call
 .endm
 
 .macro export name
@@ -91,7 +104,7 @@
 	.cfi_def_cfa %rsp, 0
 .endm
 
-	.hidden	dn_dispatch_wanted
+	.hidden	dn_dispatch_wanted, dn_dispatch_concerns
 	.text
 
 /* Slots jump here, with rcx at the code that makes the call for real. */
@@ -107,9 +120,17 @@ export dn_hook_enter
 	cmp	$DN_WANTED_BYTES, %ecx
 	jae	2f
 	lea	dn_dispatch_wanted(%rip), %rax
-	cmpb	$0, (%rax, %rcx)
-	je	2f
-	call_with_frame dn_hook_call
+	movzbl	(%rax, %rcx), %eax
+	test	%eax, %eax
+	jz	2f
+	open_call
+	cmp	$DN_WANTED_ALWAYS, %eax
+	je	7f
+	call	dn_dispatch_concerns
+	test	%al, %al
+	jz	8f
+7:	call_saving_vectors dn_hook_call
+8:	close_call
 2:	close_frame
 	.cfi_endproc
 	.type	dn_hook_enter, @function

@@ -18,6 +18,7 @@
 #define DN_FRAME_BYTES 88
 
 #define DN_WANTED_BYTES 512
+#define DN_WANTED_ALWAYS 1
 #define DN_SKIP_PLAIN 2
 #define DN_SKIP_RECHECK 12
 

@@ -134,7 +134,8 @@ static void excerpt_stretch(struct dn_draft *draft, struct survey *survey, struc
 	uint8_t *stretch = survey->code + DN_EXCERPT_BEFORE;
 
 	memset(survey->code, DN_EXCERPT_FILL, sizeof(survey->code));
-	draft->status = dn_peek(stretch - before, survey->object.base + at - before, before + rest);
+	draft->status =
+		dn_hook_peek(stretch - before, survey->object.base + at - before, before + rest);
 	for (size_t i = 0; i < dn_min(rest, SCAN_BYTES); i++)
 		if (stretch[i + 1] == 0x05 && stretch[i] == 0x0f)
 			dn_draft_write(draft, draft->image.body_bytes, survey->code + i,
@@ -195,7 +196,7 @@ static bool is_libaio(const struct link_map *link)
 	char path[NAME_BYTES + 1] = {0};
 
 	/* This may stop short at the end of a mapping, but not before the end of the name. */
-	dn_peek(path, (uintptr_t)link->l_name, NAME_BYTES);
+	dn_hook_peek(path, (uintptr_t)link->l_name, NAME_BYTES);
 
 	const char *slash = strrchr(path, '/');
 

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include "common/util.h"
+#include "preload/hook.h"
 #include "preload/hook_process.h"
 #include "ring/sys.h"
 
@@ -16,7 +17,7 @@ enum {
 	FRONT_BYTES = 1024,
 };
 
-int dn_peek(void *to, uintptr_t from, size_t size)
+int dn_hook_peek(void *to, uintptr_t from, size_t size)
 {
 	struct iovec local = {to, size};
 	struct iovec remote = {dn_pointer(from), size};
@@ -34,7 +35,7 @@ static int read_headers(struct dn_object *object, uintptr_t address, size_t coun
 	if (count > DN_OBJECT_HEADERS_MAX)
 		return -ENOEXEC;
 	object->header_count = count;
-	return dn_peek(object->headers, address, count * sizeof(Elf64_Phdr));
+	return dn_hook_peek(object->headers, address, count * sizeof(Elf64_Phdr));
 }
 
 int dn_object_open(struct dn_object *object, const struct link_map *link)
@@ -46,7 +47,7 @@ int dn_object_open(struct dn_object *object, const struct link_map *link)
 	object->base = link->l_addr;
 	if (!link->l_prev && process->headers)
 		status = read_headers(object, (uintptr_t)process->headers, process->header_count);
-	else if (dn_peek(&file, object->base, sizeof(file)) == 0 &&
+	else if (dn_hook_peek(&file, object->base, sizeof(file)) == 0 &&
 		 !memcmp(file.e_ident, ELFMAG, SELFMAG))
 		status = read_headers(object, object->base + file.e_phoff, file.e_phnum);
 	if (status < 0)
@@ -84,7 +85,8 @@ static bool absorb_build_id(const struct dn_object *object, const Elf64_Phdr *he
 	size_t unit = header->p_align == 8 ? 8 : 4;
 	Elf64_Nhdr note;
 
-	if (header->p_type != PT_NOTE || dn_peek(notes, object->base + header->p_vaddr, size) < 0)
+	if (header->p_type != PT_NOTE ||
+	    dn_hook_peek(notes, object->base + header->p_vaddr, size) < 0)
 		return false;
 	for (size_t at = 0; at + sizeof(note) <= size;) {
 		memcpy(&note, notes + at, sizeof(note));
@@ -113,7 +115,7 @@ static int absorb_code(const struct dn_object *object, struct dn_plan_key *key)
 		for (size_t at = 0; at < total && status == 0; at += HASH_CHUNK_BYTES) {
 			size_t size = dn_min(total - at, HASH_CHUNK_BYTES);
 
-			status = dn_peek(chunk, object->base + header->p_vaddr + at, size);
+			status = dn_hook_peek(chunk, object->base + header->p_vaddr + at, size);
 			dn_key_absorb(key, chunk, size);
 		}
 	}
@@ -187,7 +189,7 @@ struct dn_span dn_object_code(const struct dn_object *object, const Elf64_Phdr *
 	/* The path may lead to another build by now. */
 	if (front && fd >= 0 &&
 	    dn_sys(SYS_pread64, fd, front->stored, FRONT_BYTES, 0) == FRONT_BYTES &&
-	    dn_peek(front->loaded, object->base + whole.start, FRONT_BYTES) == 0 &&
+	    dn_hook_peek(front->loaded, object->base + whole.start, FRONT_BYTES) == 0 &&
 	    !memcmp(front->stored, front->loaded, FRONT_BYTES))
 		code = read_code_sections(fd, &front->header);
 	if (fd >= 0)

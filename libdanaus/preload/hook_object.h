@@ -29,7 +29,6 @@ struct dn_span {
 /* These return 0 or -errno. */
 int dn_object_open(struct dn_object *object, const struct link_map *link);
 int dn_object_key(const struct dn_object *object, enum dn_plan_kind kind, struct dn_plan_key *key);
-int dn_peek(void *to, uintptr_t from, size_t size);
 
 /* The part of a code segment that may hold instructions. path is the object's, in the loader. */
 struct dn_span dn_object_code(const struct dn_object *object, const Elf64_Phdr *segment,

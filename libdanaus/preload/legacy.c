@@ -49,10 +49,19 @@ static const struct translation translations[] = {
 	[SYS_read] = {0},
 };
 
+static bool is_legacy(long number)
+{
+	return (unsigned long)number < DN_COUNT(translations) && translations[number].number;
+}
+
+int dn_legacy_origin(long number, int index)
+{
+	return is_legacy(number) ? translations[number].args[index] - ARG0 : index;
+}
+
 void dn_legacy_translate(const struct dn_syscall *call, struct dn_syscall *modern)
 {
-	if ((unsigned long)call->number >= DN_COUNT(translations) ||
-	    !translations[call->number].number) {
+	if (!is_legacy(call->number)) {
 		*modern = *call;
 		return;
 	}

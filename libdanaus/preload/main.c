@@ -1,4 +1,6 @@
 /* The preload library: it joins the hook to the front driver. */
+#include <string.h>
+
 #include "core/borrow.h"
 #include "core/dispatch.h"
 #include "core/explain.h"
@@ -6,9 +8,13 @@
 #include "core/kernel.h"
 #include "core/private.h"
 #include "core/session.h"
+#include "preload/callers.h"
+#include "preload/filter.h"
 #include "preload/legacy.h"
 
 uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
+
+static bool is_filtered; /* by seccomp, from the start */
 
 static __attribute__((noinline)) void look_for_foreign_syscalls(void)
 {
@@ -31,43 +37,34 @@ static bool must_defer_cancellation(long number)
 	       number != SYS_fcntl;
 }
 
-/* Reads and writes of pipes, sockets and the host's files are most of the calls that are not ours,
- * so they take a short cut. */
-static bool is_others_transfer(const struct dn_syscall *call)
+static enum dn_verdict serve(const struct dn_syscall *call, struct dn_syscall *modern)
 {
-	int fd = (int)call->args[0];
-
-	switch (call->number) {
-	case SYS_read:
-	case SYS_write:
-	case SYS_pread64:
-	case SYS_pwrite64:
-	case SYS_readv:
-	case SYS_writev:
-	case SYS_recvfrom:
-	case SYS_sendto:
-		return !dn_table_is_light(fd) && dn_borrowed_excludes(fd) && !dn_private_owns(fd);
-	default:
-		return false;
-	}
+	if (dn_unlikely(is_filtered) && dn_host.mode != DN_MODE_OFF &&
+	    !dn_filter_allows(call, modern))
+		return dn_front_decline(modern);
+	if (dn_unlikely(call->number == SYS_tgkill) && (int)call->args[2] == DN_SIGCANCEL)
+		dn_callers_suspect();
+	return dn_front_dispatch(modern);
 }
 
 enum dn_verdict dn_dispatch(struct dn_syscall *call)
 {
 	struct dn_syscall modern;
+	uintptr_t mark;
 
 	if (dn_host.sees_all_calls && dn_host.mode != DN_MODE_OFF &&
 	    dn_unlikely(dn_hook_objects_changed()))
 		look_for_foreign_syscalls();
-	if (is_others_transfer(call))
-		return DN_PASS;
 	dn_legacy_translate(call, &modern);
 
+	/* When it is off, a filter may forbid the calls that this needs. */
+	struct dn_caller *caller = dn_host.mode == DN_MODE_OFF ? NULL : dn_caller_enter(&mark);
 	uint64_t blocked = must_defer_cancellation(modern.number)
 				   ? dn_signals_block(1UL << (DN_SIGCANCEL - 1))
 				   : 0;
-	enum dn_verdict verdict = dn_front_dispatch(&modern);
+	enum dn_verdict verdict = serve(call, &modern);
 
+	dn_caller_leave(caller);
 	dn_signals_unblock(blocked);
 	if (verdict == DN_ANSWERED)
 		call->number = modern.number;
@@ -82,10 +79,20 @@ long dn_dispatch_after(const struct dn_syscall *call, long result)
 	return dn_front_after(&modern, result);
 }
 
+/* The C library loads modules of its own without passing through our dlopen. */
+static bool searches_through_descriptors(void)
+{
+	for (const char *at = dn_hook_getenv("LD_LIBRARY_PATH"); at && *at; at++)
+		if (!strncmp(at, "/fd/", 4))
+			return true;
+	return false;
+}
+
 static bool install(void)
 {
 	int socket = dn_session_connect();
 
+	is_filtered = dn_filter_is_present();
 	for (long number = 0; socket >= 0 && number < DN_SYSCALLS_MAX; number++) {
 		struct dn_syscall call = {number, {0, 1}}, modern;
 
@@ -96,6 +103,8 @@ static bool install(void)
 		return false;
 	if (dn_hook_foreign_syscalls(socket))
 		dn_host_lose_sight();
+	if (searches_through_descriptors())
+		dn_host_restrict(DN_MODE_QUERIES);
 	return true;
 }
 

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <linux/limits.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -66,13 +67,34 @@ struct dn_attach_reply {
 	union {
 		struct {
 			uint32_t session;
-			uint32_t epoch; /* of the view and the page index */
-			int32_t shmid;	/* of the identity's struct dn_ring_segment */
-			uint64_t nonce; /* which that segment must show */
+			uint32_t epoch;	       /* of the view and the page index */
+			int32_t shmid;	       /* of the identity's struct dn_ring_segment */
+			uint64_t nonce;	       /* which that segment must show */
+			uint32_t pins_threads; /* each to the group of its first request */
 		} hello;
 		struct {
 			uint32_t count;
 			struct dn_segment_id ids[DN_ATTACH_SEGMENTS_MAX];
 		} segments;
 	};
+};
+
+/* The one exchange that every version shares. A process whose ring has been refused keeps its
+ * session, and asks here for what it needs to make its descriptors real. The session then ends with
+ * this connection. */
+struct dn_rescue_request {
+	uint32_t version; /* DN_RESCUE_VERSION */
+	uint32_t session;
+	uint32_t wants_ticket; /* as DN_OP_TICKET; otherwise as DN_OP_PATH */
+	uint32_t unused;
+	uint64_t node, handle;
+};
+
+enum {
+	DN_RESCUE_VERSION = 0
+};
+
+struct dn_rescue_reply {
+	int32_t length; /* or -errno */
+	char path[PATH_MAX];
 };

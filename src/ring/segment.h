@@ -82,8 +82,12 @@ struct dn_buffer {
 	struct dn_reply reply;
 };
 
+/* A service may inherit one from a service of another protocol. So its size, its first three fields
+ * and its session pages change only together with the format of the kept state. */
 struct dn_ring_segment {
-	uint64_t nonce; /* random: tells this segment from another with the same id */
+	uint64_t nonce;		     /* random: tells this segment from another with the same id */
+	uint32_t version;	     /* the DN_PROTOCOL_VERSION that it was made for */
+	_Atomic uint32_t is_refused; /* nobody will answer here again; see dn_rescue_request */
 	_Atomic struct dn_route routes[DN_CPUS_MAX];
 	/* The bell of the thread that staffs stations. */
 	alignas(DN_CACHE_LINE) _Atomic uint32_t porter;

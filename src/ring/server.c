@@ -123,6 +123,7 @@ int dn_ring_server_create(uid_t uid, struct dn_ring_server **server)
 	if (!segment)
 		return error;
 	segment->nonce = address.nonce;
+	segment->version = DN_PROTOCOL_VERSION;
 	error = segment_give(address.shmid, uid);
 	if (!error)
 		error = server_new(segment, address, server);

@@ -1,9 +1,12 @@
 /* The sizes that the service and its clients agree on. Changing one changes the protocol. */
 #pragma once
 
-enum {
-	DN_PROTOCOL_VERSION = 1,
+/* The tests build a library of another. */
+#ifndef DN_PROTOCOL_VERSION
+#define DN_PROTOCOL_VERSION 2
+#endif
 
+enum {
 	DN_IDENTITIES_MAX = 64, /* attached at once, per pool; the rest stay on FUSE */
 	DN_SESSIONS_MAX = 2048, /* processes attached at once, per identity; likewise */
 	DN_BUFFERS_MAX = 512,	/* calls in flight, per identity; the rest wait */

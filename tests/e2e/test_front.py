@@ -86,6 +86,7 @@ def test_a_library_is_loaded_through_a_light_descriptor(
         #include <dlfcn.h>
         #include <fcntl.h>
         #include <stdio.h>
+        #include <unistd.h>
         static void show(const char *format, int fd) {{
             char path[64];
             snprintf(path, sizeof(path), format, fd);
@@ -93,20 +94,40 @@ def test_a_library_is_loaded_through_a_light_descriptor(
             puts(library ? dlsym(library, "text") : dlerror());
         }}
         int main(void) {{
+            dup2(open(".", O_RDONLY), 77);
+            show("e.so", 0); /* by a search path that leads through 77 */
             show("/proc/self/fd/%d", open("a.so", O_RDONLY));
             show("/dev/fd/%d", open("b.so", O_RDONLY));
             show("/proc/self/fd/%d/c.so", open(".", O_RDONLY));
             show("d.so", 0); /* only the caller's own search path has it */
         }}
     """
-    for name in "abcd":
+    for name in "abcde":
         output = (site.dir if name == "d" else union.point) / f"{name}.so"
         build = ["cc", "-shared", "-xc", "-", "-o", str(output)]
         subprocess.run(build, input=f'char text[] = "{name}";', text=True, check=True)
-    build = ["cc", "-xc", "-", "-Wl,--enable-new-dtags,-rpath,$ORIGIN", "-o", f"{site.dir}/loads"]
+    search = "-Wl,--enable-new-dtags,-rpath,$ORIGIN:/proc/self/fd/77"
+    build = ["cc", "-xc", "-", search, "-o", f"{site.dir}/loads"]
     subprocess.run(build, input=source, text=True, check=True)
 
-    assert union.pool.run(site.dir / "loads", cwd=union.point).stdout == "a\nb\nc\nd\n"
+    # The loader drops a directory from its search path if that is missing at the start.
+    assert union.sh(f"{site.dir}/loads 77</") == "e\na\nb\nc\nd\n"
+
+
+def test_the_c_librarys_own_search_may_lead_through_a_descriptor(union: Union) -> None:
+    script = """if 1:
+        import os
+        print(os.getpid(), os.dup2(os.open("etc", os.O_RDONLY), 77), flush=True)
+        input()
+    """
+    search = "LD_LIBRARY_PATH=/proc/self/fd/77"
+    program = union.pool.start("env", search, PYTHON, "-c", script, cwd=union.point)
+    pid, fd = program.hear().split()
+
+    assert os.listdir(f"/proc/{pid}/fd/{fd}") == ["motd"]
+
+    program.say()
+    program.finish()
 
 
 def test_a_program_that_stays_outside_the_mounts_starts_no_session(union: Union) -> None:

@@ -1,7 +1,7 @@
 /* The attach socket, and the life of sessions; ring/attach.h has the protocol.
  *
  * One thread watches every connection, and never waits for a client or for the backend: plans are
- * made, and dead sessions' files closed, on threads of their own.
+ * made, rescues answered and dead sessions' files closed on threads of their own.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -21,7 +21,7 @@
 #include "service/back/peer.h"
 
 enum {
-	PLANS_AT_ONCE = 256,
+	JOBS_AT_ONCE = 256,
 	ACCEPT_RETRY_US = 10000,
 };
 
@@ -48,14 +48,23 @@ struct dn_back {
 	pthread_cond_t changed;
 	struct dn_members members; /* guarded by lock, as is all that follows */
 	struct client *clients;
-	unsigned plans_in_progress;
+	unsigned jobs_in_progress;
 	bool sweep_wanted, stopping;
 };
 
-struct plan_job {
+union request {
+	struct dn_attach_request attach;
+	struct dn_rescue_request rescue;
+};
+
+/* A request that has a thread of its own. */
+struct job {
+	int (*answer)(const struct job *job); /* returns 0, or -errno if it could not reply */
 	struct dn_back *back;
-	int socket, image;
-	uint8_t key[DN_PLAN_KEY_BYTES];
+	union request request;
+	int socket;
+	int image;		  /* or -1 */
+	struct dn_member *member; /* or NULL; the job counts among its sessions */
 };
 
 /* Takes over fd, even if it fails. */
@@ -77,7 +86,7 @@ static struct client *client_add(struct dn_back *back, int fd, bool connected)
 
 static void client_free(struct dn_back *back, struct client *client)
 {
-	/* Closing is not enough while a plan's thread has a duplicate. */
+	/* Closing is not enough while a job's thread has a duplicate. */
 	epoll_ctl(back->events, EPOLL_CTL_DEL, client->fd, NULL);
 	close(client->fd);
 	DL_DELETE(back->clients, client);
@@ -87,7 +96,8 @@ static void client_free(struct dn_back *back, struct client *client)
 static void session_end(struct dn_back *back, struct dn_member *member, uint32_t session)
 {
 	dn_session_end(member->identity, session);
-	dn_ring_server_reap(member->ring, session);
+	if (!member->is_refused)
+		dn_ring_server_reap(member->ring, session);
 	member->sessions--;
 	back->sweep_wanted = true;
 	pthread_cond_broadcast(&back->changed);
@@ -97,7 +107,7 @@ static bool session_has_chunks(const struct dn_member *member, uint32_t session)
 {
 	const struct dn_ring_segment *segment = dn_ring_server_segment(member->ring);
 
-	for (uint32_t chunk = 0; chunk < DN_CHUNKS_MAX; chunk++)
+	for (uint32_t chunk = 0; !member->is_refused && chunk < DN_CHUNKS_MAX; chunk++)
 		if (atomic_load(&segment->chunk_owners[chunk]) == session)
 			return true;
 	return false;
@@ -201,6 +211,7 @@ static int answer_hello(struct dn_back *back, struct client *client, uint32_t re
 	reply.hello.epoch = back->epoch;
 	reply.hello.shmid = address.shmid;
 	reply.hello.nonce = address.nonce;
+	reply.hello.pins_threads = back->config.pins_threads;
 	return dn_message_send(client->fd, &reply, sizeof(reply), fds, DN_HELLO_FDS);
 }
 
@@ -239,53 +250,122 @@ static int plan_send(struct dn_planner *planner, int socket, const uint8_t *key,
 	return dn_message_send(socket, &reply, sizeof(reply), &plan, 1);
 }
 
-static void *plan_make(void *argument)
+static void *job_run(void *argument)
 {
-	struct plan_job *job = argument;
+	struct job *job = argument;
 	struct dn_back *back = job->back;
+	struct dn_member *member = job->member;
 
-	if (plan_send(back->planner, job->socket, job->key, job->image))
+	if (job->answer(job))
 		shutdown(job->socket, SHUT_RDWR);
 	close(job->socket);
-	close(job->image);
+	dn_close_at(&job->image);
 	free(job);
 
 	DN_GUARD(&back->lock);
 
-	back->plans_in_progress--;
+	if (member)
+		member->sessions--;
+	back->jobs_in_progress--;
 	pthread_cond_broadcast(&back->changed);
 	return NULL;
 }
 
-static int answer_plan(struct dn_back *back, const struct client *client, const uint8_t *key,
-		       int *image)
+/* Takes over the image if it succeeds. */
+static int job_start(const struct client *client, struct job wanted)
 {
-	if (*image < 0)
-		return plan_send(back->planner, client->fd, key, -1);
-	if (back->plans_in_progress == PLANS_AT_ONCE)
-		return refuse(client->fd, -EAGAIN);
+	if (wanted.back->jobs_in_progress == JOBS_AT_ONCE)
+		return -EAGAIN;
 
-	dn_autoclose int socket = fcntl(client->fd, F_DUPFD_CLOEXEC, 0);
-	struct plan_job *job = socket < 0 ? NULL : malloc(sizeof(*job));
+	dn_autoclose int socket = wanted.socket = fcntl(client->fd, F_DUPFD_CLOEXEC, 0);
+	struct job *job = socket < 0 ? NULL : malloc(sizeof(*job));
 
 	if (!job)
-		return refuse(client->fd, -ENOMEM);
-	*job = (struct plan_job){.back = back, .socket = socket, .image = *image};
-	memcpy(job->key, key, sizeof(job->key));
-	if (dn_thread_start(NULL, "plan", NULL, plan_make, job)) {
+		return -ENOMEM;
+	*job = wanted;
+	if (dn_thread_start(NULL, "attach-job", NULL, job_run, job)) {
 		free(job);
-		return refuse(client->fd, -ENOMEM);
+		return -ENOMEM;
 	}
 	dn_take_fd(&socket);
-	dn_take_fd(image);
-	back->plans_in_progress++;
+	if (wanted.member)
+		wanted.member->sessions++;
+	wanted.back->jobs_in_progress++;
 	return 0;
+}
+
+static int plan_make(const struct job *job)
+{
+	return plan_send(job->back->planner, job->socket, job->request.attach.plan.key, job->image);
+}
+
+static int answer_plan(struct dn_back *back, const struct client *client,
+		       const union request *request, int *image)
+{
+	if (*image < 0)
+		return plan_send(back->planner, client->fd, request->attach.plan.key, -1);
+
+	int status = job_start(client, (struct job){plan_make, back, *request, .image = *image});
+
+	if (status)
+		return refuse(client->fd, status);
+	dn_take_fd(image);
+	return 0;
+}
+
+/* Moves a session of a refused ring to this connection, if it is the caller's own. */
+static int session_reclaim(struct dn_back *back, struct client *client, uint32_t session)
+{
+	struct dn_credentials credentials;
+
+	if (client->member)
+		return client->member->is_refused && client->session == session ? 0 : -EISCONN;
+	if (dn_peer_identify(client->fd, &credentials, &client->process))
+		return -EPERM;
+	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
+		struct dn_member *member = &back->members.slots[slot];
+
+		if (member->is_refused &&
+		    !memcmp(&member->credentials, &credentials, sizeof(credentials)) &&
+		    !session_resume(back, client, member, session)) {
+			client->member = member;
+			return 0;
+		}
+	}
+	return -ESTALE;
+}
+
+static int rescue_make(const struct job *job)
+{
+	const struct dn_rescue_request *request = &job->request.rescue;
+	struct dn_file_ref file = {request->node, request->handle};
+	struct dn_call call = {.files = job->back->config.files,
+			       .identity = job->member->identity,
+			       .session = request->session};
+	struct dn_rescue_reply reply = {0};
+
+	reply.length = (int32_t)(request->wants_ticket
+					 ? dn_call_ticket(&call, file, reply.path, PATH_MAX)
+					 : dn_call_path(&call, file.node, reply.path, PATH_MAX));
+	dn_call_finish(&call);
+	return dn_message_send(job->socket, &reply, sizeof(reply), NULL, 0);
+}
+
+static int answer_rescue(struct dn_back *back, struct client *client, const union request *request)
+{
+	struct dn_rescue_reply reply = {session_reclaim(back, client, request->rescue.session), ""};
+
+	if (!reply.length)
+		reply.length =
+			job_start(client, (struct job){rescue_make, back, *request, .image = -1,
+						       .member = client->member});
+	return reply.length ? dn_message_send(client->fd, &reply, sizeof(reply), NULL, 0) : 0;
 }
 
 /* Returns 0 unless the client is to be dropped. */
 static int client_serve(struct dn_back *back, struct client *client)
 {
-	struct dn_attach_request request = {0};
+	union request request = {0};
 	dn_autoclose int fd = -1;
 	size_t fd_count = 1;
 	ssize_t size = dn_message_receive(client->fd, &request, sizeof(request), &fd, &fd_count);
@@ -294,15 +374,17 @@ static int client_serve(struct dn_back *back, struct client *client)
 		return 0;
 	if (size <= 0 && size != -EMSGSIZE)
 		return -EPIPE;
-	if (size != sizeof(request) || request.version != DN_PROTOCOL_VERSION)
+	if (size == sizeof(request.rescue) && request.rescue.version == DN_RESCUE_VERSION)
+		return answer_rescue(back, client, &request);
+	if (size != sizeof(request.attach) || request.attach.version != DN_PROTOCOL_VERSION)
 		return refuse(client->fd, -EPROTONOSUPPORT);
-	switch (request.kind) {
+	switch (request.attach.kind) {
 	case DN_ATTACH_HELLO:
-		return answer_hello(back, client, request.hello.session);
+		return answer_hello(back, client, request.attach.hello.session);
 	case DN_ATTACH_SEGMENTS:
-		return answer_segments(back, client, request.segments.first);
+		return answer_segments(back, client, request.attach.segments.first);
 	case DN_ATTACH_PLAN:
-		return answer_plan(back, client, request.plan.key, &fd);
+		return answer_plan(back, client, &request, &fd);
 	default:
 		return refuse(client->fd, -ENOSYS);
 	}
@@ -452,7 +534,7 @@ void dn_back_stop(struct dn_back *back)
 	pthread_mutex_lock(&back->lock);
 	back->stopping = true;
 	pthread_cond_broadcast(&back->changed);
-	while (back->plans_in_progress)
+	while (back->jobs_in_progress)
 		pthread_cond_wait(&back->changed, &back->lock);
 	pthread_mutex_unlock(&back->lock);
 	if (back->sweeper_started)

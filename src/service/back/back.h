@@ -11,6 +11,7 @@ struct dn_back_config {
 	struct dn_keeper *keeper;
 	int listener; /* the attach socket */
 	int beacon;   /* a published region that holds a struct dn_beacon */
+	bool pins_threads;
 };
 
 struct dn_back_stats {

@@ -20,6 +20,7 @@ static void member_stop(struct dn_member *member)
 	dn_ring_server_destroy(member->ring);
 	member->ring = NULL;
 	member->identity = NULL;
+	member->is_refused = false;
 }
 
 static void member_retire(struct dn_members *members, uint32_t slot)
@@ -40,6 +41,15 @@ static int member_open(struct dn_members *members, uint32_t slot)
 					 member->ring, &member->identity);
 }
 
+static void member_check_version(struct dn_member *member)
+{
+	struct dn_ring_segment *segment = dn_ring_server_segment(member->ring);
+
+	member->is_refused = segment->version != DN_PROTOCOL_VERSION || segment->is_refused;
+	if (member->is_refused)
+		segment->is_refused = true;
+}
+
 int dn_members_adopt(struct dn_members *members)
 {
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
@@ -55,6 +65,8 @@ int dn_members_adopt(struct dn_members *members)
 			member_retire(members, slot);
 		else if (status || (status = member_open(members, slot)))
 			return status;
+		else
+			member_check_version(member);
 	}
 	return 0;
 }
@@ -66,7 +78,7 @@ int dn_members_start(struct dn_members *members)
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX && !status; slot++) {
 		struct dn_member *member = &members->slots[slot];
 
-		if (member->ring)
+		if (member->ring && !member->is_refused)
 			status = dn_ring_server_start(member->ring, dn_member_serve, member);
 	}
 	return status;
@@ -99,7 +111,7 @@ int dn_members_join(struct dn_members *members, const struct dn_credentials *cre
 {
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
 		*joined = &members->slots[slot];
-		if ((*joined)->ring &&
+		if ((*joined)->ring && !(*joined)->is_refused &&
 		    !memcmp(&(*joined)->credentials, credentials, sizeof(*credentials)))
 			return 0;
 	}

@@ -10,6 +10,8 @@ struct dn_member {
 	struct dn_identity *identity;
 	struct dn_credentials credentials;
 	unsigned sessions;
+	bool is_refused; /* its ring is of another protocol: its sessions last, but are not served
+			  */
 };
 
 struct dn_members {

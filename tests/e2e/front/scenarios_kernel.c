@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/epoll.h>
 #include <sys/file.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
@@ -32,6 +33,19 @@ static void files_are_ready_and_are_not_terminals(void)
 	CHECK(reads(fd, "t") && ioctl(fd, FIONREAD, &waiting) == 0 && waiting == 3);
 	CHECK(fcntl(fd, F_GETFD) == FD_CLOEXEC);
 	FAILS(listen(make_file("d", ""), 1), ENOTSOCK);
+}
+
+static void calls_that_suit_no_file_say_so(void)
+{
+	uint64_t room[8] = {0};
+
+	FAILS(syscall(SYS_epoll_pwait, make_file("a", ""), room, 1, 0, NULL, 8), EINVAL);
+	FAILS(epoll_wait(make_file("b", ""), (void *)room, 1, 0), EINVAL);
+	FAILS(syscall(SYS_timerfd_gettime, make_file("c", ""), room), EINVAL);
+	FAILS(syscall(SYS_timerfd_settime, make_file("d", ""), 0, room, NULL), EINVAL);
+	FAILS(syscall(SYS_signalfd4, make_file("e", ""), room, 8, 0), EINVAL);
+	FAILS(inotify_rm_watch(make_file("f", ""), 1), EINVAL);
+	FAILS(inotify_add_watch(make_file("g", ""), "/", IN_MODIFY), EINVAL);
 }
 
 static void mappings_agree_with_reads_and_writes(void)
@@ -231,6 +245,7 @@ static void mounts_are_seen_as_the_kernel_sees_them(void)
 
 const struct scenario kernel_scenarios[] = {
 	SCENARIO(files_are_ready_and_are_not_terminals),
+	SCENARIO(calls_that_suit_no_file_say_so),
 	SCENARIO(mappings_agree_with_reads_and_writes),
 	SCENARIO(descriptors_cross_sockets_and_pipes),
 	SCENARIO(descriptors_have_names_in_proc),

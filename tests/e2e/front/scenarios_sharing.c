@@ -1,6 +1,9 @@
 /* Open files that several processes share, and that go on being used after the sharing began. */
+#include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "scenarios.h"
 
@@ -153,6 +156,54 @@ static void a_large_append_follows_small_ones(void)
 	CHECK(lseek(fd, 0, SEEK_END) == sizeof(large) + 2 && reads(open("f", O_RDONLY), "abc"));
 }
 
+static bool writes_in_place(int fd, char byte, off_t offset)
+{
+	const int no_append = 0x20;
+
+	return syscall(SYS_pwritev2, fd, &(struct iovec){&byte, 1}, 1, offset, 0, no_append) == 1;
+}
+
+static void an_appender_may_write_in_place(void)
+{
+	int fd = open("f", O_RDWR | O_CREAT | O_APPEND, 0644);
+
+	CHECK(write(fd, "abcd", 4) == 4);
+	/* Linux has the flag from 6.9. */
+	if (!writes_in_place(fd, 'A', 0) && errno == EOPNOTSUPP)
+		return;
+	if (in_child())
+		_exit(write(fd, "e", 1) != 1 || !writes_in_place(fd, 'B', 1));
+	CHECK(holds("f", "ABcde") && mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0) != MAP_FAILED);
+	CHECK(writes_in_place(fd, 'C', 2) && lseek(fd, 3, SEEK_SET) == 3);
+	CHECK(writes_in_place(fd, 'D', -1) && reads(fd, "e"));
+	CHECK(write(fd, "f", 1) == 1 && holds("f", "ABCDef"));
+}
+
+static void a_descriptor_taken_from_another_process_may_be_mapped(void)
+{
+	int ready[2], done[2], fd;
+
+	CHECK(pipe(ready) == 0 && pipe(done) == 0);
+
+	pid_t child = fork();
+
+	if (!child) {
+		fd = make_file("f", "a");
+		CHECK(poll(&(struct pollfd){.fd = fd}, 1, 0) == 0 && pwrite(fd, "b", 1, PAGE) == 1);
+		CHECK(write(ready[1], &fd, sizeof(fd)) == sizeof(fd) && reads(done[0], "!"));
+		_exit(!reads(fd, "A"));
+	}
+	CHECK(read(ready[0], &fd, sizeof(fd)) == sizeof(fd));
+	fd = (int)syscall(SYS_pidfd_getfd, syscall(SYS_pidfd_open, child, 0), fd, 0);
+
+	char *map = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	CHECK(map != MAP_FAILED && map[PAGE] == 'b');
+	map[0] = 'A';
+	CHECK(write(done[1], "!", 1) == 1);
+	await_success(child);
+}
+
 static void a_number_that_is_reused_names_its_new_file(void)
 {
 	int fd = make_shared("old", "old"), ends[2];
@@ -170,6 +221,8 @@ const struct scenario sharing_scenarios[] = {
 	SCENARIO(a_childs_mapping_is_seen_by_its_parent),
 	SCENARIO(an_heir_appends_after_what_was_written),
 	SCENARIO(a_large_append_follows_small_ones),
+	SCENARIO(an_appender_may_write_in_place),
+	SCENARIO(a_descriptor_taken_from_another_process_may_be_mapped),
 	SCENARIO(a_number_that_is_reused_names_its_new_file),
 	{0},
 };

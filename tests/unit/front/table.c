@@ -183,11 +183,34 @@ static void racing_threads_release_each_file_once_and_use_none_after(void **stat
 	assert_false(dn_table_any_light());
 }
 
+static void a_file_whose_user_never_returns_is_released_once(void **state)
+{
+	struct dn_file *file = open_at(3, 7, O_RDONLY);
+
+	(void)state;
+	open_at(4, 8, O_RDONLY);
+	assert_false(dn_table_find_orphans());
+	assert_ptr_equal(dn_table_get(3), file);
+	assert_true(dn_table_find_orphans());
+	dn_table_release_orphans();
+	assert_int_equal(releases, 0);
+
+	dn_table_set(3, NULL);
+	for (int sweep = 0; sweep < 2; sweep++) {
+		assert_false(dn_table_find_orphans());
+		dn_table_release_orphans();
+	}
+	assert_ptr_not_equal(open_at(5, 9, O_RDONLY), file);
+	dn_file_put(file);
+	assert_int_equal(releases, 1);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup(name, empty_table)
 	const struct CMUnitTest tests[] = {
 		TEST(a_file_is_released_with_its_last_descriptor_and_user),
+		TEST(a_file_whose_user_never_returns_is_released_once),
 		TEST(numbers_outside_the_table_are_never_light),
 		TEST(the_lowest_free_file_is_taken_until_none_is_left),
 		TEST(a_held_descriptor_can_be_used_but_not_closed),

@@ -50,6 +50,9 @@ static void inner_calls(void)
 static void unwanted_calls(void)
 {
 	CHECK(getppid() == syscall(SYS_getppid) && hook->calls[SYS_getppid] == 0);
+	hook->wanted[SYS_fsync] = DN_WANT_IF_OURS;
+	CHECK(fsync(PROBE_IGNORED_FD) == -1 && hook->calls[SYS_fsync] == 0);
+	CHECK(fsync(-1) == -1 && hook->calls[SYS_fsync] == 1);
 	CHECK(syscall(100000) == -1 && errno == ENOSYS);
 	CHECK(syscall(-1) == -1 && errno == ENOSYS);
 }

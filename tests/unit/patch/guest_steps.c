@@ -116,8 +116,8 @@ static void check_state(void)
 /* Compares the state at the syscall instruction, or just after it, with the unpatched library's. */
 static void registers_with_flags(void)
 {
-	for (int round = 0; round < 6; round++) {
-		hook->wanted[SYS_getpid] = round != 2;
+	for (int round = 0; round < 7; round++) {
+		hook->wanted[SYS_getpid] = round == 6 ? DN_WANT_IF_OURS : round != 2;
 		verdict = round == 4 ? DN_ANSWERED : round == 5 ? DN_PASS_THEN : DN_PASS;
 		watched = call_address + (verdict == DN_PASS ? 0 : 2);
 		memset(&at_call, 0, sizeof(at_call));
@@ -188,6 +188,7 @@ static void call_variously(void)
 static void unwinding(void)
 {
 	hook->dispatch = vary;
+	hook->wanted[SYS_read] = DN_WANT_IF_OURS;
 	step_through(call_variously, unwind);
 	CHECK(steps > 500 && lost == 0);
 }

@@ -28,6 +28,11 @@ __attribute__((visibility("default"))) struct probe probe = {
 	.wanted = dn_dispatch_wanted,
 };
 
+bool dn_dispatch_concerns(int fd)
+{
+	return fd != PROBE_IGNORED_FD;
+}
+
 static bool starts_process(long number)
 {
 	return number == SYS_fork || number == SYS_vfork || number == SYS_clone ||

@@ -13,7 +13,8 @@
 #define PROBE_FOREIGN_VARIABLE "PROBE_FOREIGN"
 
 enum {
-	PROBE_NOT_INSTALLED = 99 /* an exit status */
+	PROBE_NOT_INSTALLED = 99, /* an exit status */
+	PROBE_IGNORED_FD = 11,	  /* the one that is not ours, for DN_WANT_IF_OURS */
 };
 
 struct probe {

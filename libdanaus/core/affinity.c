@@ -1,0 +1,79 @@
+#include "core/affinity.h"
+
+#include <string.h>
+
+#include "ring/sys.h"
+
+struct cores {
+	uint64_t words[DN_CPUS_MAX / 64];
+};
+
+/* Small, because a library that dlopen loads has little of this storage to draw on. */
+static _Thread_local struct {
+	bool has_looked;
+	uint64_t narrowed_to; /* the print of the cores that we gave it, or 0 */
+} self __attribute__((tls_model("initial-exec")));
+
+/* What the threads that we narrowed could use before. Relaxed: a mask orders nothing. */
+static _Atomic uint64_t given[DN_CPUS_MAX / 64];
+
+static bool read_cores(struct cores *cores)
+{
+	*cores = (struct cores){0};
+	return dn_sys(SYS_sched_getaffinity, 0, sizeof(*cores), cores) > 0;
+}
+
+static uint64_t print_of(const struct cores *cores)
+{
+	uint64_t print = 0;
+
+	for (size_t i = 0; i < DN_COUNT(cores->words); i++)
+		print = dn_mix(print + cores->words[i]);
+	return print | 1;
+}
+
+static __attribute__((noinline)) void narrow(const struct dn_ring_segment *segment)
+{
+	struct cores before, group = {0};
+	uint32_t cpu = 0;
+
+	if (!read_cores(&before) || dn_sys(SYS_getcpu, &cpu) < 0)
+		return;
+
+	struct dn_route own = atomic_load(&segment->routes[cpu % DN_CPUS_MAX]);
+
+	for (cpu = 0; cpu < DN_CPUS_MAX; cpu++) {
+		struct dn_route route = atomic_load(&segment->routes[cpu]);
+
+		if (route.local && route.group == own.group)
+			group.words[cpu / 64] |= before.words[cpu / 64] & (uint64_t)1 << cpu % 64;
+	}
+	/* The kernel refuses an empty set: the thread is kept off the pool's cores. */
+	if (!memcmp(&group, &before, sizeof(group)) ||
+	    dn_sys(SYS_sched_setaffinity, 0, sizeof(group), &group) < 0)
+		return;
+	self.narrowed_to = print_of(&group);
+	for (size_t i = 0; i < DN_COUNT(given); i++)
+		atomic_fetch_or_explicit(&given[i], before.words[i], memory_order_relaxed);
+}
+
+void dn_affinity_pin(const struct dn_ring_segment *segment)
+{
+	if (self.has_looked)
+		return;
+	self.has_looked = true;
+	narrow(segment);
+}
+
+void dn_affinity_unpin(void)
+{
+	struct cores cores;
+
+	if (!self.narrowed_to || !read_cores(&cores) || print_of(&cores) != self.narrowed_to)
+		return;
+	for (size_t i = 0; i < DN_COUNT(given); i++)
+		cores.words[i] = atomic_load_explicit(&given[i], memory_order_relaxed);
+	dn_sys(SYS_sched_setaffinity, 0, sizeof(cores), &cores);
+	self.narrowed_to = 0;
+	self.has_looked = false;
+}
