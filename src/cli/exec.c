@@ -1,22 +1,23 @@
-/* danaus exec and env: the two ways to put a host program on the fast path. */
+/* danaus exec: a program in a pool, on the host or in one of its containers. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "cli/report.h"
+#include "cli/program.h"
+#include "container/joining.h"
 #include "engine/engine.h"
 #include "ring/attach.h"
 
-/* As the shells. */
 enum {
-	EXIT_CANNOT_RUN = 126,
-	EXIT_NOT_FOUND = 127,
-};
-
-enum {
-	EXEC_NO_PRELOAD
+	EXEC_NO_PRELOAD,
+	EXEC_CONTAINER,
+	/* The rest need --container. */
+	EXEC_INTERACTIVE,
+	EXEC_TTY,
+	EXEC_ENV,
+	EXEC_USER,
+	EXEC_WORKDIR,
 };
 
 static int environment_set(const struct dn_pool *pool, bool preload, struct dn_error *error)
@@ -33,7 +34,7 @@ static int environment_set(const struct dn_pool *pool, bool preload, struct dn_e
 	return status;
 }
 
-static int exec_run(const struct dn_arguments *arguments)
+static int host_exec(const struct dn_arguments *arguments)
 {
 	char **program = arguments->operands + 1;
 	dn_pool_auto pool = DN_POOL_INIT;
@@ -47,16 +48,56 @@ static int exec_run(const struct dn_arguments *arguments)
 	if (status < 0)
 		return dn_command_finish(status, &error);
 	execvp(*program, program);
-	status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	status = errno == ENOENT ? DN_EXIT_NOT_FOUND : DN_EXIT_CANNOT_RUN;
 	fprintf(stderr, "danaus: cannot run %s: %m; check its %s\n", *program,
-		status == EXIT_NOT_FOUND ? "name, and $PATH" : "type and permissions");
+		status == DN_EXIT_NOT_FOUND ? "name, and $PATH" : "type and permissions");
 	return status;
+}
+
+static int container_exec(const struct dn_arguments *arguments)
+{
+	const char *const *options = arguments->options;
+	json_auto_t *command = json_array();
+	json_auto_t *env = json_array();
+	const struct dn_joining joining = {.command = command,
+					   .env = env,
+					   .user = options[EXEC_USER],
+					   .workdir = options[EXEC_WORKDIR],
+					   .terminal = options[EXEC_TTY],
+					   .interactive = options[EXEC_INTERACTIVE],
+					   .no_preload = options[EXEC_NO_PRELOAD]};
+	dn_pool_auto pool = DN_POOL_INIT;
+	struct dn_container container = DN_CONTAINER_INIT(&pool, options[EXEC_CONTAINER]);
+	struct dn_error error;
+
+	if (dn_container_check_name(arguments, container.name) ||
+	    dn_program_take_words(arguments, 1, command) ||
+	    dn_program_take_env(arguments, EXEC_ENV, env) ||
+	    dn_program_check_workdir(arguments, joining.workdir))
+		return DN_EXIT_USAGE;
+
+	int status = dn_pool_open(&pool, arguments->operands[0], &error);
+
+	if (!status)
+		status = dn_container_join(&container, &joining, &error);
+	return dn_program_finish(status, &error);
+}
+
+static int exec_run(const struct dn_arguments *arguments)
+{
+	if (arguments->options[EXEC_CONTAINER])
+		return container_exec(arguments);
+	for (int option = EXEC_INTERACTIVE; option <= EXEC_WORKDIR; option++)
+		if (arguments->options[option])
+			return dn_command_misused(arguments, "--%s needs --container",
+						  arguments->command->options[option].name);
+	return host_exec(arguments);
 }
 
 const struct dn_command dn_command_exec = {
 	.name = "exec",
 	.operands = "POOL -- COMMAND...",
-	.summary = "Run a host program inside a pool",
+	.summary = "Run a host program inside a pool, or a program inside a container",
 	.details =
 		"It gets the pool's cores, memory and IPC namespace, and the preload library.\n"
 		"The exit status is the program's: 127 if it is not found, 126 if it cannot run.",
@@ -67,70 +108,20 @@ const struct dn_command dn_command_exec = {
 		{
 			[EXEC_NO_PRELOAD] = {"no-preload", NULL,
 					     "leave its file calls to the kernel, and so to FUSE"},
+			[EXEC_CONTAINER] =
+				{"container", "NAME",
+				 "run it in this running container, with the options below"},
+			[EXEC_INTERACTIVE] = {"interactive", NULL, "pass standard input on"},
+			[EXEC_TTY] = {"tty", NULL, "give it a terminal"},
+			[EXEC_ENV] = {"env", "NAME[=VALUE]", "set a variable; may be repeated"},
+			[EXEC_USER] = {"user", "USER[:GROUP]", "in place of the container's"},
+			[EXEC_WORKDIR] = {"workdir", "DIR", "in place of the container's"},
 		},
+	.letters = {[EXEC_INTERACTIVE] = 'i',
+		    [EXEC_TTY] = 't',
+		    [EXEC_ENV] = 'e',
+		    [EXEC_USER] = 'u',
+		    [EXEC_WORKDIR] = 'w'},
+	.repeats = {[EXEC_ENV] = true},
 	.run = exec_run,
-};
-
-enum {
-	ENV_JSON
-};
-
-static void export_print(const char *name, const char *value)
-{
-	printf("export %s='", name);
-	for (; *value; value++) {
-		if (*value == '\'')
-			fputs("'\\''", stdout);
-		else
-			putchar(*value);
-	}
-	puts("'");
-}
-
-static int variables_print(const char *preload, const char *socket, bool as_json)
-{
-	if (as_json) {
-		json_auto_t *report =
-			json_pack("{ss, ss}", "LD_PRELOAD", preload, DN_SOCKET_VARIABLE, socket);
-
-		return dn_report_json(report);
-	}
-	export_print("LD_PRELOAD", preload);
-	export_print(DN_SOCKET_VARIABLE, socket);
-	return EXIT_SUCCESS;
-}
-
-static int env_run(const struct dn_arguments *arguments)
-{
-	dn_pool_auto pool = DN_POOL_INIT;
-	struct dn_error error;
-	char *preload = NULL;
-	int status = dn_pool_open(&pool, arguments->operands[0], &error);
-
-	if (!status && !dn_pool_supervisor(&pool))
-		status = dn_pool_stopped(&pool, &error);
-	if (!status)
-		status = dn_pool_preload_list(&pool, true, &preload, &error);
-	if (status)
-		return dn_command_finish(status, &error);
-	if (pool.config.private_ipc)
-		fprintf(stderr,
-			"danaus: warning: pool '%s' has a private IPC namespace, so a program "
-			"outside it stays on FUSE; use `danaus exec`, or a pool with --ipc host\n",
-			pool.name);
-	status = variables_print(preload, dn_pool_runtime_file(&pool, DN_POOL_ATTACH).text,
-				 arguments->options[ENV_JSON]);
-	free(preload);
-	return status;
-}
-
-const struct dn_command dn_command_env = {
-	.name = "env",
-	.operands = "POOL",
-	.summary = "Print the variables that preload a pool's library by hand",
-	.details = "Use it as: eval \"$(danaus env POOL)\". The pool needs --ipc host.",
-	.operands_min = 1,
-	.operands_max = 1,
-	.options = {[ENV_JSON] = DN_OPTION_JSON},
-	.run = env_run,
 };

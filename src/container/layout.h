@@ -10,14 +10,16 @@
  */
 #pragma once
 
-#include "engine/pool.h"
+#include "engine/containers_hooks.h"
 
 #define DN_CONTAINERS_PATH "/.danaus/containers"
-#define DN_POOL_CONTAINERS "containers"
 
 /* In the container. /dev is a tmpfs, so these leave no trace in its root. */
 #define DN_CONTAINER_SOCKET "/dev/danaus/attach"
 #define DN_CONTAINER_LIBRARY "/dev/danaus/libdanaus-preload.so"
+
+/* For a program with a terminal, unless it is told otherwise. */
+#define DN_CONTAINER_TERM "TERM=xterm"
 
 static inline struct dn_pathname dn_container_upper(const char *name)
 {

@@ -5,6 +5,8 @@ add_library(dn_engine STATIC
   formats.c halt.c launch.c parked.c patience.c restart.c stop.c
   reserve.c services.c store.c units.c wait.c)
 target_link_libraries(dn_engine PUBLIC dn_layer PkgConfig::JANSSON)
+# For containers_hooks.h.
+target_link_libraries(dn_engine PRIVATE dn_container)
 
 add_executable(danaus-supervisor estate.c supervisor.c watchdog.c)
 target_link_libraries(danaus-supervisor PRIVATE dn_engine)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "engine/ceph_session.h"
+#include "engine/containers_hooks.h"
 #include "engine/engine.h"
 #include "engine/halt.h"
 
@@ -30,13 +31,14 @@ int dn_pool_destroy(struct dn_pool *pool, bool force, struct dn_error *warning,
 	bool orderly = true;
 
 	*warning->text = '\0';
-	/* HOOK dn_containers_discard */
+	if (!status)
+		status = dn_containers_discard(pool, force, error);
 	if (!status)
 		status = dn_pool_halt(pool, force, &orderly, warning, error);
 	if (status < 0)
 		return status;
 	if (!orderly)
 		dn_ceph_session_bequeath(pool);
-	/* HOOK dn_containers_erase */
-	return dn_pool_erase(pool, error);
+	status = dn_containers_erase(pool, error);
+	return status < 0 ? status : dn_pool_erase(pool, error);
 }

@@ -8,10 +8,12 @@
 
 #include "common/cleanup.h"
 #include "common/util.h"
+#include "engine/containers_hooks.h"
 #include "engine/engine.h"
 #include "engine/kernel_mount.h"
 #include "engine/services.h"
 #include "engine/wait.h"
+#include "libservices/path.h"
 
 /* The service would wait for itself if a path that it uses led through one of its mounts. */
 static int overlap_check(const struct dn_pool *pool, const char *point, struct dn_error *error)
@@ -80,7 +82,9 @@ int dn_pool_mount(const struct dn_pool *pool, const struct dn_mount_record *want
 	dn_channel_auto channel = DN_CHANNEL_INIT(pool);
 	int tries = 0, status = dn_pool_supervisor(pool) ? 0 : dn_pool_stopped(pool, error);
 
-	if (!status && wanted->fuse)
+	/* A container's mounts lie in the runtime directory, but not in the service's namespace. */
+	if (!status && wanted->fuse &&
+	    !dn_path_within(wanted->point, dn_pool_runtime_file(pool, DN_POOL_CONTAINERS).text))
 		status = overlap_check(pool, wanted->point, error);
 	if (!status && wanted->fuse)
 		status = dn_kernel_mount_check(wanted->point, error);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "engine/containers_hooks.h"
 #include "engine/engine.h"
 #include "engine/events.h"
 #include "engine/halt.h"
@@ -14,24 +15,26 @@
 
 static int contents_restore(const struct dn_pool *pool, struct dn_error *error)
 {
-	int status = dn_parked_restore(pool, error);
+	int mounts = dn_parked_restore(pool, error);
+	int containers = mounts == -EINTR ? 0 : dn_containers_resume(pool, mounts ? NULL : error);
 
-	/* HOOK dn_containers_resume */
-	return status;
+	return mounts ? mounts : containers;
 }
 
 static int pool_park(const struct dn_pool *pool, bool force, struct dn_error *warning,
 		     struct dn_error *error)
 {
 	bool orderly;
-	/* HOOK dn_containers_suspend */
-	int status = dn_parked_add_all(pool, error);
+	int status = dn_containers_suspend(pool, force, error);
 
 	if (!status)
+		status = dn_parked_add_all(pool, error);
+	if (!status)
 		status = dn_pool_halt(pool, force, &orderly, warning, error);
+	if (!status && force)
+		status = dn_containers_suspend(pool, true, error);
 	if (status < 0)
 		return status;
-	/* HOOK dn_containers_suspend, after a forced stop */
 	/* The next service would take them for mounts that it has to resume. */
 	dn_pathname_remove_dir(dn_pool_state_file(pool, DN_POOL_MOUNTS).text);
 	return 0;

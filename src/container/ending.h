@@ -1,0 +1,26 @@
+/* Stopping and removing a container, whether its monitor is alive or not. */
+#pragma once
+
+#include "container/container.h"
+
+/* Sends its stop signal, or SIGKILL, if it runs; and returns whether it did. Needs no lock. */
+bool dn_container_signal_end(struct dn_container *container, bool kill);
+
+/* Waits until it has ended and its monitor has cleared up, and takes the lock. It kills it at
+ * kill_ns, and gives -ETIME at give_up_ns; both are of dn_monotonic_ns(). */
+int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,
+			   struct dn_error *error);
+
+/* The rest need the lock, and may be repeated. */
+
+/* Kills what is left of it, makes its data durable, and records the phase. One that has exited
+ * and was run with --rm is removed. If this fails, the phase stays. */
+int dn_container_settle(struct dn_container *container, enum dn_phase phase,
+			struct dn_error *error);
+
+/* Suspends it without a word to the service. */
+int dn_container_abandon(struct dn_container *container, struct dn_error *error);
+
+/* Removes a container that is not running from the backend, unless id is given and another has
+ * its name by now; and from this host. */
+int dn_container_remove(struct dn_container *container, const char *id, struct dn_error *error);
