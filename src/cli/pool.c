@@ -18,6 +18,7 @@
 enum {
 	CREATE_CPUS = DN_SETTINGS,
 	CREATE_SHARE_CPUS,
+	CREATE_PIN_THREADS,
 	CREATE_IPC,
 	CREATE_CGROUP_PARENT,
 	CREATE_IMAGES,
@@ -104,6 +105,7 @@ static int draft_fill(const struct dn_arguments *arguments, struct draft *draft)
 	if (options[CREATE_SHARE_CPUS] && !options[CREATE_CPUS])
 		return dn_command_misused(arguments, "--share-cpus needs --cpus");
 	draft->config.share_cpus = options[CREATE_SHARE_CPUS];
+	draft->config.pin_threads = options[CREATE_PIN_THREADS];
 	if (cpus_take(arguments, draft) || sizes_take(arguments, &draft->config) ||
 	    ipc_take(arguments, &draft->config) || hang_timeout_take(arguments, &draft->config))
 		return DN_EXIT_USAGE;
@@ -159,6 +161,8 @@ const struct dn_command dn_command_pool_create = {
 				 "dir:PATH or ceph:PATH (default: in the state directory)"},
 			[CREATE_SHARE_CPUS] = {"share-cpus", NULL,
 					       "even if another pool has some of those cores"},
+			[CREATE_PIN_THREADS] = {"pin-threads", NULL,
+						"keep each program thread on one group of cores"},
 			[CREATE_IMAGES] = {"images", "TYPE:PATH",
 					   "a store that pools share (default: in the backend)"},
 			[CREATE_PASSTHROUGH] =

@@ -68,17 +68,19 @@ static int options_parse(json_t *json, struct dn_pool_config *config, json_error
 {
 	json_int_t dirty_bytes = 0, passthrough_bytes = DN_PASSTHROUGH_DEFAULT_BYTES;
 	int age_ms = 0, hang_timeout_s = DN_HANG_TIMEOUT_DEFAULT_S, share_cpus = 0, images_ceph = 0;
+	int pin_threads = 0;
 
-	if (json_unpack_ex(json, problem, 0, "{s?I, s?i, s?I, s?i, s?b, s?{sb, ss}}", "dirty_bytes",
-			   &dirty_bytes, "writeback_age_ms", &age_ms, "passthrough_bytes",
-			   &passthrough_bytes, "hang_timeout_s", &hang_timeout_s, "share_cpus",
-			   &share_cpus, "images", "ceph", &images_ceph, "path",
-			   &config->images.path) < 0)
+	if (json_unpack_ex(json, problem, 0, "{s?I, s?i, s?I, s?i, s?b, s?b, s?{sb, ss}}",
+			   "dirty_bytes", &dirty_bytes, "writeback_age_ms", &age_ms,
+			   "passthrough_bytes", &passthrough_bytes, "hang_timeout_s",
+			   &hang_timeout_s, "share_cpus", &share_cpus, "pin_threads", &pin_threads,
+			   "images", "ceph", &images_ceph, "path", &config->images.path) < 0)
 		return -EBADMSG;
 	config->writeback = (struct dn_writeback_config){(uint64_t)dirty_bytes, (unsigned)age_ms};
 	config->passthrough_bytes = (uint64_t)passthrough_bytes;
 	config->hang_timeout_s = (unsigned)hang_timeout_s;
 	config->share_cpus = share_cpus;
+	config->pin_threads = pin_threads;
 	config->images.ceph = images_ceph;
 	return 0;
 }
@@ -117,15 +119,15 @@ static json_t *options_to_json(const struct dn_pool_config *config)
 {
 	const struct dn_backend_config *images = &config->images;
 
-	return json_pack("{sI, si, sI, si, sb, so*, si}", "dirty_bytes",
-			 (json_int_t)config->writeback.dirty_bytes, "writeback_age_ms",
-			 config->writeback.age_ms, "passthrough_bytes",
-			 (json_int_t)config->passthrough_bytes, "hang_timeout_s",
-			 config->hang_timeout_s, "share_cpus", config->share_cpus, "images",
-			 images->path
-				 ? json_pack("{sb, ss}", "ceph", images->ceph, "path", images->path)
-				 : NULL,
-			 "version", images->path ? 2 : 1);
+	return json_pack(
+		"{sI, si, sI, si, sb, sb, so*, si}", "dirty_bytes",
+		(json_int_t)config->writeback.dirty_bytes, "writeback_age_ms",
+		config->writeback.age_ms, "passthrough_bytes",
+		(json_int_t)config->passthrough_bytes, "hang_timeout_s", config->hang_timeout_s,
+		"share_cpus", config->share_cpus, "pin_threads", config->pin_threads, "images",
+		images->path ? json_pack("{sb, ss}", "ceph", images->ceph, "path", images->path)
+			     : NULL,
+		"version", images->path ? 2 : 1);
 }
 
 int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
@@ -239,8 +241,8 @@ json_t *dn_pool_describe(const struct dn_pool *pool)
 	const struct dn_pool_config *config = &pool->config;
 	const struct dn_backend_config backend = dn_pool_backend(config);
 
-	return json_pack("{ss, ss, so, so?, ss?, so?, sI, sI, si, ss}", "name", pool->name, "state",
-			 dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
+	return json_pack("{ss, ss, so, so?, ss?, so?, sI, sI, si, sb, ss}", "name", pool->name,
+			 "state", dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
 			 dn_backend_describe(&backend), "images",
 			 config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
 			 config->cpus, "memory_bytes",
@@ -248,5 +250,6 @@ json_t *dn_pool_describe(const struct dn_pool *pool)
 					      : NULL,
 			 "cache_bytes", (json_int_t)config->cache_bytes, "passthrough_bytes",
 			 (json_int_t)config->passthrough_bytes, "hang_timeout_s",
-			 config->hang_timeout_s, "ipc", config->private_ipc ? "private" : "host");
+			 config->hang_timeout_s, "pin_threads", config->pin_threads, "ipc",
+			 config->private_ipc ? "private" : "host");
 }

@@ -28,6 +28,7 @@ struct dn_pool_config {
 	unsigned hang_timeout_s;    /* 0 for never */
 	bool private_ipc;
 	bool share_cpus;
+	bool pin_threads;
 	const char *cgroups[DN_LIMITS]; /* directories */
 
 	bool ceph; /* else the backend is a directory */

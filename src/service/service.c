@@ -86,6 +86,7 @@ static int back_start(struct dn_service *service, struct dn_error *error)
 		.keeper = service->keeper,
 		.listener = dn_keeper_get(service->keeper, DN_KEPT_ATTACH),
 		.beacon = dn_keeper_get(service->keeper, DN_KEPT_BEACON),
+		.pins_threads = service->pool.config.pin_threads,
 	};
 
 	return dn_back_start(&config, &service->back, error);
