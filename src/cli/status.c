@@ -82,6 +82,15 @@ static void figures_add(json_t *rows, const json_t *report)
 			     figure(report, "service", "clients")));
 }
 
+static json_t *confinement_text(const json_t *confinement)
+{
+	const char *lacks = json_string_value(json_object_get(confinement, "lacks"));
+	size_t count = json_array_size(json_object_get(confinement, "capabilities"));
+
+	return json_sprintf("%s; %zu capabilities kept", lacks ? lacks : "seccomp and Landlock",
+			    count);
+}
+
 static int report_print(const json_t *report)
 {
 	const json_t *service = json_object_get(report, "service");
@@ -102,6 +111,9 @@ static int report_print(const json_t *report)
 			     figure(report, "service", "restarts")));
 	if (json_is_object(json_object_get(report, "calls")))
 		figures_add(rows, report);
+	if (json_object_get(report, "confinement"))
+		row_add(rows,
+			"Confinement:", confinement_text(json_object_get(report, "confinement")));
 	row_add(rows, "Log:", dn_report_text(report, "log"));
 	if (dn_report_table(rows))
 		return EXIT_FAILURE;

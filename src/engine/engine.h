@@ -53,6 +53,11 @@ int dn_pool_preload_list(const struct dn_pool *pool, bool with_library, char **l
 int dn_pool_mount(const struct dn_pool *pool, const struct dn_mount_record *wanted,
 		  struct dn_error *error);
 
+/* Ends other pools' holds on the tree of a mount that is about to be made. Returns once they can
+ * write no more. */
+int dn_pool_take_over(const struct dn_pool *pool, const struct dn_mount_record *wanted,
+		      struct dn_error *error);
+
 /* Returns once the mount's data is durable. With force, programs that use it lose it. It waits for
  * the write-back as long as the channel's patient() says, or for ever. */
 int dn_pool_unmount(struct dn_channel *channel, const char *point, bool force,

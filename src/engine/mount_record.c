@@ -35,6 +35,13 @@ const char *dn_tree_lower_service(const struct dn_tree *tree)
 	return tree->lower_service ? tree->lower_service : dn_tree_service(tree);
 }
 
+const char *dn_tree_exclusive_path(const struct dn_tree *tree)
+{
+	if (tree->path)
+		return tree->consistency == DN_EXCLUSIVE ? tree->path : NULL;
+	return tree->upper;
+}
+
 json_t *dn_tree_to_json(const struct dn_tree *tree)
 {
 	json_auto_t *lowers = json_array();

@@ -38,6 +38,9 @@ struct dn_mount_record {
 const char *dn_tree_service(const struct dn_tree *tree);
 const char *dn_tree_lower_service(const struct dn_tree *tree);
 
+/* Its upper layer, or its path if that is exclusive; or NULL. */
+const char *dn_tree_exclusive_path(const struct dn_tree *tree);
+
 const char *dn_consistency_name(enum dn_consistency mode);
 /* Returns the mode, or -EINVAL. */
 int dn_consistency_parse(const char *name);

@@ -31,6 +31,7 @@ static const struct request {
 	{"drain", dn_request_drain, false},
 	{"service-add", dn_request_service_add, false},
 	{"service-remove", dn_request_service_remove, false},
+	{"take-over", dn_request_take_over, false},
 	{"check", dn_request_check, false},
 	{"flatten", dn_request_flatten, false},
 };

@@ -10,7 +10,9 @@
 #include "libservices/ceph/ceph.h"
 #include "libservices/dir/dir.h"
 #include "libservices/watched.h"
+#include "service/holds.h"
 #include "service/instance.h"
+#include "service/privileges.h"
 
 enum {
 	/* Less than a command waits, so that it gets the backend's own explanation. */
@@ -65,9 +67,20 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 
 	if (status < 0)
 		return status;
+
+	struct dn_layer *bare = backend;
+
 	if (dn_watched_wrap(&backend) < 0)
 		return dn_fail(error, -ENOMEM, "out of memory");
 	backend->realm = fs->number;
+	dn_owner_init(&fs->owner, &(struct dn_owner_config){
+					  .pool = &fs->service->pool,
+					  .service = fs->name,
+					  .backend = backend,
+					  .bare = bare,
+					  .ceph = config->ceph ? ceph : (struct dn_ceph_config){0},
+					  .keeper = fs->service->keeper,
+				  });
 	fs->backend = backend;
 	return 0;
 }
@@ -79,9 +92,14 @@ static int cache_open(struct dn_fs *fs, struct dn_error *error)
 		.writeback_age_ms = fs->config.writeback.age_ms,
 		.dirty_bytes = fs->config.writeback.dirty_bytes,
 		.number = fs->number,
+		.inherits = dn_holds_cover,
+		.context = fs,
 	};
+	int status = dn_holds_resume(fs, error);
 
-	return dn_cache_open(fs->service->arena, fs->backend, &config, &fs->cache, error);
+	return status < 0
+		       ? status
+		       : dn_cache_open(fs->service->arena, fs->backend, &config, &fs->cache, error);
 }
 
 int dn_fs_open(struct dn_fs *fs, struct dn_error *error)
@@ -116,6 +134,14 @@ static bool state_set(struct dn_fs *fs, enum dn_fs_state state, const struct dn_
 	return true;
 }
 
+void dn_fs_restart_to_reach(const struct dn_fs *fs)
+{
+	if (!dn_privileges_lack(&fs->config.backend))
+		return;
+	dn_log("restarting, to be allowed the backend of service '%s'", fs->name);
+	_exit(EXIT_SUCCESS);
+}
+
 static void *fs_connect(void *argument)
 {
 	static const struct dn_error none;
@@ -138,6 +164,7 @@ static void *fs_connect(void *argument)
 		}
 		if (!state_set(fs, DN_FS_CONNECTING, &error))
 			break;
+		dn_fs_restart_to_reach(fs);
 	}
 	dn_fs_close(fs);
 	dn_fs_free(fs);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "service/control.h"
+#include "service/owner/owner.h"
 
 enum dn_fs_state {
 	DN_FS_CONNECTING, /* a thread of its own is waiting for the backend */
@@ -27,6 +28,7 @@ struct dn_fs {
 	/* Constant once it is running. */
 	struct dn_layer *backend;
 	struct dn_cache *cache;
+	struct dn_owner owner;
 
 	/* Guarded by the service's lock. */
 	enum dn_fs_state state;
@@ -57,6 +59,9 @@ int dn_fs_drain_all(struct dn_service *service, struct dn_error *error);
 /* With the service's lock, for a process about to exit. */
 bool dn_fs_any_in_use(const struct dn_service *service);
 void dn_fs_stop_all(struct dn_service *service);
+
+/* Returns only if the process's confinement lets it reach the backend as well as the next could. */
+void dn_fs_restart_to_reach(const struct dn_fs *fs);
 
 /* For the requests that add and remove them. */
 

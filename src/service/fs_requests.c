@@ -80,6 +80,7 @@ int dn_request_service_add(struct dn_control_call *call)
 
 	if (status < 0)
 		return status;
+	dn_fs_restart_to_reach(fs);
 	status = fs_list(fs, &call->error);
 	if (!status && (status = fs_build(fs, &call->error)) < 0)
 		fs_unlist(fs);

@@ -27,8 +27,10 @@ static struct dn_instance *instance_new(struct dn_service *service, json_t *json
 	instance->service = service;
 	/* A copy: another thread may free it, and jansson's counts order no reads before that. */
 	instance->storage = json_deep_copy(json);
-	if (!dn_mount_record_parse(instance->storage, &instance->record))
+	if (!dn_mount_record_parse(instance->storage, &instance->record)) {
+		instance->stack.epoch = instance->record.id;
 		return instance;
+	}
 	instance_free(instance);
 	return NULL;
 }
@@ -68,6 +70,7 @@ static void instance_forget(struct dn_instance *instance)
 	struct dn_service *service = instance->service;
 
 	dn_mount_record_delete(&service->pool, instance->slot);
+	dn_hold_forget(service->keeper, instance->record.id);
 	pthread_mutex_lock(&service->lock);
 	service->instances[instance->slot] = NULL;
 	pthread_cond_broadcast(&service->changed);

@@ -19,6 +19,7 @@
 #include "fuse/registrar.h"
 #include "service/control.h"
 #include "service/lifeline.h"
+#include "service/privileges.h"
 
 enum {
 	ARENAS_MAX = 2
@@ -95,6 +96,10 @@ int main(int argc, char **argv)
 	if (argc != 2 || fcntl(DN_FD_LIFELINE, F_GETFD) < 0) {
 		dn_log("this program is started by a pool's supervisor");
 		return 2;
+	}
+	if (dn_privileges_drop(argv[1], &error) < 0) {
+		dn_handover_report(error.text);
+		return EXIT_FAILURE;
 	}
 	process_prepare();
 

@@ -153,14 +153,10 @@ static void created_remove(struct dn_layer *backend, const char *path, size_t fo
 	}
 }
 
-static int branch_open(const struct dn_fs *fs, struct use use, bool create,
-		       struct dn_layer **branch, struct dn_error *error)
+static int path_explain(const struct dn_fs *fs, struct use use, int status, struct dn_error *error)
 {
 	const char *backend = fs->config.backend.path;
-	int status = dn_cache_branch_open(fs->cache, use.path, use.mode, create, branch, error);
 
-	if (status < 0)
-		*branch = NULL;
 	if (status == -ENOENT)
 		return dn_fail(error, status,
 			       "the %s %s does not exist in the backend %s; create it there, or "
@@ -173,6 +169,33 @@ static int branch_open(const struct dn_fs *fs, struct use use, bool create,
 			"without symbolic links",
 			use.role, use.path, backend);
 	return status;
+}
+
+static int branch_open(const struct dn_fs *fs, struct use use, bool create,
+		       struct dn_layer **branch, struct dn_error *error)
+{
+	int status = dn_cache_branch_open(fs->cache, use.path, use.mode, create, branch, error);
+
+	if (status < 0)
+		*branch = NULL;
+	return path_explain(fs, use, status, error);
+}
+
+/* It comes before the branch, which caches what it sees. */
+static int stack_hold(struct dn_stack *stack, bool create, struct dn_error *error)
+{
+	struct use use = use_get(stack->tree, stack->tree->lower_count);
+	const struct dn_hold_request request = {use.path, stack->user, stack->epoch, create};
+
+	if (stack->hold.lost)
+		return dn_fail(error, -ESTALE,
+			       "the %s %s was taken over by another pool, or is gone; changes that "
+			       "had not been written back are dropped",
+			       use.role, use.path);
+	if (stack->hold.owner)
+		return 0;
+	return path_explain(stack->fs, use,
+			    dn_hold_take(&stack->fs->owner, &request, &stack->hold, error), error);
 }
 
 static void services_put(struct dn_service *service, struct dn_stack *stack)
@@ -195,6 +218,7 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 	if (!status)
 		status = stack_claim(service, stack, tree, user, error);
 	if (status < 0) {
+		dn_hold_release(&stack->hold);
 		services_put(service, stack);
 		return status;
 	}
@@ -204,6 +228,8 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 				     error);
 	if (!status && upper && create)
 		stack->found_length = found_measure(stack->fs->backend, upper);
+	if (!status && dn_tree_exclusive_path(tree))
+		status = stack_hold(stack, create, error);
 	if (!status && upper)
 		status = branch_open(stack->fs, use_get(tree, tree->lower_count), create,
 				     &stack->upper, error);
@@ -247,6 +273,7 @@ static void stack_end(struct dn_service *service, struct dn_stack *stack, bool u
 	layer_destroy(&stack->upper);
 	for (size_t i = 0; i < stack->tree->lower_count; i++)
 		layer_destroy(&stack->lowers[i]);
+	dn_hold_release(&stack->hold);
 	if (undo && upper_path(stack->tree))
 		created_remove(stack->fs->backend, upper_path(stack->tree), stack->found_length);
 	services_put(service, stack);

@@ -3,7 +3,8 @@
  *
  * While it is open, no other stack may use its directories in a way that would make either's cache
  * wrong. Only a shared tree may hold a cached one, as the backend's root must if it is to be
- * mounted at all; what it shows of that one may be behind, and it must not change it.
+ * mounted at all; what it shows of that one may be behind, and it must not change it. Other
+ * pools are kept off an exclusive directory by a hold.
  */
 #pragma once
 
@@ -16,6 +17,11 @@ struct dn_stack {
 	struct dn_fs *fs, *lower_fs; /* of the upper and of the lowers, while it is open */
 	struct dn_layer *upper;	     /* or the only branch, of a plain tree */
 	struct dn_layer *lowers[DN_LOWERS_MAX];
+
+	/* Set this before opening, for a mount: its id, under which the hold outlives the process.
+	 */
+	const char *epoch;
+	struct dn_hold hold; /* of an exclusive upper or path; it may have been resumed already */
 
 	const struct dn_tree *tree;   /* borrowed; NULL while closed */
 	const char *user;	      /* borrowed: a mount point, or a command, for messages */

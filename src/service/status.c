@@ -2,6 +2,7 @@
 #include "common/cleanup.h"
 #include "service/control.h"
 #include "service/instance.h"
+#include "service/privileges.h"
 
 /* A restart usually takes less, and then the caller is spared a report without figures. */
 #define READY_GRACE_MS 500
@@ -11,7 +12,7 @@ static const char *instance_state(const struct dn_instance *instance)
 	if (instance->held_for)
 		return instance->held_for;
 	if (instance->failed)
-		return "failed";
+		return instance->stack.hold.lost ? "fenced" : "failed";
 	return dn_instance_detached(instance) ? "detached" : "mounted";
 }
 
@@ -21,6 +22,7 @@ static json_t *instance_describe(const struct dn_instance *instance)
 
 	json_object_del(mount, "id");
 	json_object_del(mount, "dev");
+	json_object_del(mount, "origin");
 	json_object_set_new(mount, "state", json_string(instance_state(instance)));
 	return mount;
 }
@@ -142,6 +144,7 @@ int dn_request_status(struct dn_control_call *call)
 	json_auto_t *figures = service->ready ? figures_describe(service) : json_object();
 
 	call->result = service_describe(service);
+	json_object_set_new(call->result, "confinement", dn_privileges_describe());
 	if (json_object_update_recursive(call->result, figures) < 0 ||
 	    json_object_update_new(call->result, services_describe(service)) < 0)
 		return dn_fail(&call->error, -ENOMEM, "out of memory");

@@ -20,7 +20,7 @@
 
 int owner_presence_show(struct dn_owner *owner, struct dn_node *dir)
 {
-	dn_autoclose int fd = dn_dir_node_open(owner->config.backend, dir);
+	dn_autoclose int fd = dn_dir_node_open(owner->config.bare, dir);
 	struct stat space = {0};
 
 	if (fd < 0)
@@ -39,7 +39,7 @@ int owner_presence_find(struct dn_owner *owner, const struct rival *rival, json_
 	if (owner_on_ceph(owner))
 		return false;
 
-	dn_autoclose int fd = dn_dir_node_open(rival->backend, rival->dir);
+	dn_autoclose int fd = dn_dir_node_open(owner->config.bare, rival->dir);
 	struct flock lock = {.l_type = F_WRLCK};
 
 	if (fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0)
@@ -118,8 +118,8 @@ int dn_owner_take_over(struct dn_owner *owner, const char *path, json_t **surviv
 			return status;
 		if (!*survivor)
 			dn_event(owner->config.pool, "take-over",
-				 "took %.200s over from pool '%.64s' on host %.64s", rival.path.text,
-				 owner_record_text(rival.record, "pool"),
+				 "took %.200s over from pool '%.64s' on host %.64s",
+				 rival.path.text, owner_record_text(rival.record, "pool"),
 				 owner_record_text(rival.record, "host"));
 	}
 	return 0;

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 
@@ -21,6 +22,8 @@ struct dn_owner_config {
 	const struct dn_pool *pool;
 	const char *service; /* the name of the pool's backend */
 	struct dn_layer *backend;
+	struct dn_layer
+		*bare; /* the dir or ceph libservice itself, whose nodes the backend passes on */
 	struct dn_ceph_config ceph; /* as it was opened; without a session, it is a directory */
 	struct dn_keeper *keeper;
 };

@@ -1,0 +1,74 @@
+#include "service/holds.h"
+
+#include <string.h>
+
+#include "engine/events.h"
+#include "service/instance.h"
+
+/* The exclusive directory that the instance has on fs, or NULL. */
+static const char *held_path(const struct dn_instance *instance, const struct dn_fs *fs)
+{
+	const struct dn_tree *tree = instance ? &instance->record.tree : NULL;
+
+	return tree && !strcmp(dn_tree_service(tree), fs->name) ? dn_tree_exclusive_path(tree)
+								: NULL;
+}
+
+/* One with mounts is needed, and nobody changes the list of them until those are open. */
+int dn_holds_resume(struct dn_fs *fs, struct dn_error *error)
+{
+	int status = 0;
+
+	for (uint32_t slot = 0; fs->needed && !status && slot < DN_MOUNTS_MAX; slot++) {
+		struct dn_instance *instance = fs->service->instances[slot];
+		const char *path = held_path(instance, fs);
+
+		if (!path)
+			continue;
+
+		const struct dn_hold_request request = {.path = path, .epoch = instance->record.id};
+
+		status = dn_hold_resume(&fs->owner, &request, &instance->stack.hold, error);
+	}
+	return status;
+}
+
+bool dn_holds_cover(void *context, uint64_t tree)
+{
+	const struct dn_fs *fs = context;
+
+	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++) {
+		const struct dn_instance *instance = fs->service->instances[slot];
+		const char *path = held_path(instance, fs);
+
+		if (path && dn_cache_tree_tag(path) == tree && !instance->stack.hold.lost)
+			return true;
+	}
+	return false;
+}
+
+/* A mount that would fail anyway must not cost the holder its tree. So this opens what it can, and
+ * acts only if a holder is all that is in the way. */
+int dn_request_take_over(struct dn_control_call *call)
+{
+	struct dn_service *service = call->service;
+	struct dn_stack stack = {0};
+	struct dn_tree tree;
+	struct dn_fs *fs;
+
+	if (dn_tree_parse(call->request, &tree) < 0 || !dn_tree_exclusive_path(&tree))
+		return dn_control_malformed(call);
+
+	int status = dn_stack_open(service, &stack, &tree, "a take-over", false, &call->error);
+
+	dn_stack_close(service, &stack);
+	if (status != DN_HELD || dn_control_abandoned(call))
+		return 0;
+	status = dn_fs_get(service, dn_tree_service(&tree), &fs, &call->error);
+	if (status < 0)
+		return status;
+	status = dn_owner_take_over(&fs->owner, dn_tree_exclusive_path(&tree), &call->result,
+				    &call->error);
+	dn_fs_put(service, fs);
+	return status;
+}
