@@ -41,6 +41,7 @@ struct open_reply {
 static _Thread_local struct serving {
 	struct dn_call call;
 	const struct dn_fuse_mount *mount;
+	struct fuse_session *session;
 	fuse_req_t request;
 	int32_t backing; /* for the reply to an open */
 } serving;
@@ -65,6 +66,7 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 	struct dn_fuse_errand errand;
 
 	serving.mount = mount;
+	serving.session = session;
 	serving.call = (struct dn_call){.files = mount->files,
 					.request = header->unique & ~RESENT,
 					.mount = mount->slot,
@@ -121,6 +123,15 @@ static dn_node_id node_of(fuse_ino_t id)
 static struct dn_file_ref file_of(fuse_ino_t id, const struct fuse_file_info *file)
 {
 	return (struct dn_file_ref){node_of(id), file ? file->fh : 0};
+}
+
+/* After a change by a file's second inode. The first is open uncached, but splice(2) fills its
+ * pages all the same. This waits for READs of them, and so comes after the file table's locks are
+ * free. */
+static void first_inode_refresh(fuse_ino_t id)
+{
+	if (id & RENEWED)
+		fuse_lowlevel_notify_inval_inode(serving.session, id & ~RENEWED, 0, 0);
 }
 
 static double keep_s(void)
@@ -288,12 +299,13 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
 			       .atime = wanted->st_atim,
 			       .mtime = wanted->st_mtim};
 	struct dn_node_info info;
+	int status = dn_call_setattr(call_of(request), file_of(id, NULL), &attr, fields_of(to_set),
+				     &info);
 
 	(void)file;
-	reply_attr(request,
-		   dn_call_setattr(call_of(request), file_of(id, NULL), &attr, fields_of(to_set),
-				   &info),
-		   &info.attr, 0);
+	if (to_set & FUSE_SET_ATTR_SIZE)
+		first_inode_refresh(id);
+	reply_attr(request, status, &info.attr, 0);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
@@ -430,7 +442,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 	ssize_t result = dn_call_write(call_of(request), file->fh, data, size, &at,
 				       file->writepage ? 0 : file->flags);
 
-	(void)id;
+	first_inode_refresh(id);
 	if (result < 0)
 		reply_status(request, result);
 	else
@@ -446,8 +458,10 @@ static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fu
 static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t size,
 			 struct fuse_file_info *file)
 {
-	(void)id;
-	reply_status(request, dn_call_fallocate(call_of(request), file->fh, mode, offset, size));
+	int status = dn_call_fallocate(call_of(request), file->fh, mode, offset, size);
+
+	first_inode_refresh(id);
+	reply_status(request, status);
 }
 
 static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,

@@ -1,4 +1,8 @@
-/* The life of the cache and of its branches. */
+/* The life of the cache and of its branches.
+ *
+ * A branch ends with its last opener. One that was retained lies dormant instead, and gives way to
+ * any branch through which it could be changed.
+ */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +13,8 @@
 #include "common/log.h"
 #include "libservices/cache/state.h"
 #include "libservices/path.h"
+
+#define DORMANT_MAX 256
 
 static struct dn_cache *cache_allocate(struct dn_layer *backend,
 				       const struct dn_cache_config *config)
@@ -140,6 +146,7 @@ void dn_cache_destroy(struct dn_cache *cache)
 		dn_log("lost recovered changes, which could not be written back: %s",
 		       strerror(-status));
 	dn_keeper_drop(arena->keeper, cache_ledger_name(arena->prefix, cache->number).text);
+	dn_cache_forget(cache, "/");
 	cache_free(cache);
 	if (owns_arena)
 		dn_arena_destroy(arena);
@@ -166,13 +173,17 @@ int dn_cache_index_fd(struct dn_cache *cache)
 	return cache->pool.arena->index_region.fd;
 }
 
+static bool overlaps(const struct branch *branch, const char *path)
+{
+	return dn_path_within(path, branch->path) || dn_path_within(branch->path, path);
+}
+
 static const struct branch *conflict_find(const struct dn_cache *cache, const char *path,
 					  enum dn_consistency mode)
 {
 	for (const struct branch *other = cache->branches; other; other = other->next) {
 		if (mode != DN_SHARED && other->mode != DN_SHARED &&
-		    (mode == DN_EXCLUSIVE || other->mode == DN_EXCLUSIVE) &&
-		    (dn_path_within(path, other->path) || dn_path_within(other->path, path)))
+		    (mode == DN_EXCLUSIVE || other->mode == DN_EXCLUSIVE) && overlaps(other, path))
 			return other;
 	}
 	return NULL;
@@ -221,40 +232,6 @@ static int branch_create(struct dn_cache *cache, const char *path, enum dn_consi
 	return 0;
 }
 
-int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consistency mode,
-			 bool create, struct dn_layer **branch, struct dn_error *error)
-{
-	char normal[PATH_MAX];
-	int status = dn_path_normalize(path, normal, sizeof(normal));
-
-	if (status < 0)
-		return dn_fail(error, status, "the path '%s' %s", path,
-			       status == -EINVAL ? "contains '..'; give it from the backend's root"
-						 : "is too long");
-
-	DN_GUARD(&cache->branches_lock);
-	const struct branch *conflict = conflict_find(cache, normal, mode);
-
-	if (conflict)
-		return dn_fail(error, -EBUSY,
-			       "%s overlaps %s, which is in use, and one of them is exclusive; "
-			       "unmount that, or choose another directory",
-			       normal, conflict->path);
-	for (struct branch *other = cache->branches; other; other = other->next) {
-		if (mode == DN_IMMUTABLE && other->mode == mode && !strcmp(other->path, normal)) {
-			other->openers++;
-			*branch = &other->layer;
-			return 0;
-		}
-	}
-	status = branch_create(cache, normal, mode, create, branch);
-	if (status < 0)
-		return dn_fail(error, status, "cannot open the directory %s in the backend: %s%s",
-			       normal, strerror(-status),
-			       status == -ENOENT ? "; create it, or correct the path" : "");
-	return 0;
-}
-
 static void branch_empty(struct branch *branch)
 {
 	int status =
@@ -269,6 +246,101 @@ static void branch_empty(struct branch *branch)
 		       dirty, branch->path, strerror(-status));
 }
 
+static void branch_end(struct branch *branch)
+{
+	struct dn_cache *cache = branch->cache;
+
+	if (branch->mode == DN_SHARED)
+		DN_CALL(cache->backend, put, branch->lower_root);
+	else
+		branch_empty(branch);
+	LL_DELETE(cache->branches, branch);
+	free(branch);
+}
+
+/* Ends the dormant branches that overlap path, and are retained no longer than this. */
+static void dormant_end(struct dn_cache *cache, const char *path, enum dn_retention longest)
+{
+	struct branch *branch, *next;
+
+	LL_FOREACH_SAFE(cache->branches, branch, next) {
+		if (!branch->openers && branch->retention <= longest && overlaps(branch, path))
+			branch_end(branch);
+	}
+}
+
+void dn_cache_forget(struct dn_cache *cache, const char *path)
+{
+	DN_GUARD(&cache->branches_lock);
+
+	dormant_end(cache, path, DN_RETAIN_ALWAYS);
+}
+
+void dn_cache_branch_retain(struct dn_layer *layer, enum dn_retention retention)
+{
+	struct branch *branch = branch_of(layer);
+	DN_GUARD(&branch->cache->branches_lock);
+
+	if (retention > branch->retention &&
+	    (retention == DN_RETAIN_ALWAYS || branch->openers == 1))
+		branch->retention = retention;
+}
+
+/* The list has the most recent first. */
+static void branch_lull(struct branch *branch)
+{
+	struct dn_cache *cache = branch->cache;
+	struct branch *other, *next;
+	size_t count = 0;
+
+	LL_DELETE(cache->branches, branch);
+	LL_PREPEND(cache->branches, branch);
+	LL_FOREACH_SAFE(cache->branches, other, next) {
+		if (!other->openers && ++count > DORMANT_MAX)
+			branch_end(other);
+	}
+}
+
+int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consistency mode,
+			 bool create, struct dn_layer **branch, struct dn_error *error)
+{
+	char normal[PATH_MAX];
+	int status = dn_path_normalize(path, normal, sizeof(normal));
+
+	if (status < 0)
+		return dn_fail(error, status, "the path '%s' %s", path,
+			       status == -EINVAL ? "contains '..'; give it from the backend's root"
+						 : "is too long");
+
+	DN_GUARD(&cache->branches_lock);
+
+	if (mode != DN_IMMUTABLE)
+		dormant_end(cache, normal, mode == DN_SHARED ? DN_RETAIN_ONCE : DN_RETAIN_ALWAYS);
+
+	const struct branch *conflict = conflict_find(cache, normal, mode);
+
+	if (conflict)
+		return dn_fail(error, -EBUSY,
+			       "%s overlaps %s, which is in use, and one of them is exclusive; "
+			       "unmount that, or choose another directory",
+			       normal, conflict->path);
+	for (struct branch *other = cache->branches; other; other = other->next) {
+		if (mode == DN_IMMUTABLE && other->mode == mode && !strcmp(other->path, normal)) {
+			other->openers++;
+			if (other->retention == DN_RETAIN_ONCE)
+				other->retention = DN_RETAIN_NOT;
+			*branch = &other->layer;
+			return 0;
+		}
+	}
+	status = branch_create(cache, normal, mode, create, branch);
+	if (status < 0)
+		return dn_fail(error, status, "cannot open the directory %s in the backend: %s%s",
+			       normal, strerror(-status),
+			       status == -ENOENT ? "; create it, or correct the path" : "");
+	return 0;
+}
+
 void cache_branch_destroy(struct dn_layer *self)
 {
 	struct branch *branch = branch_of(self);
@@ -278,12 +350,10 @@ void cache_branch_destroy(struct dn_layer *self)
 
 	if (--branch->openers)
 		return;
-	if (branch->mode == DN_SHARED)
-		DN_CALL(cache->backend, put, branch->lower_root);
+	if (branch->retention == DN_RETAIN_NOT)
+		branch_end(branch);
 	else
-		branch_empty(branch);
-	LL_DELETE(cache->branches, branch);
-	free(branch);
+		branch_lull(branch);
 }
 
 int cache_branch_statfs(struct dn_layer *self, struct statvfs *usage)

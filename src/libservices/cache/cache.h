@@ -97,6 +97,18 @@ struct dn_lender *dn_cache_lender(struct dn_cache *cache);
 int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consistency mode,
 			 bool create, struct dn_layer **branch, struct dn_error *error);
 
+/* Whether what is cached of an immutable branch outlasts its last opener. */
+enum dn_retention {
+	DN_RETAIN_NOT,
+	DN_RETAIN_ONCE,	  /* for the next opener; it has no effect if there are others now */
+	DN_RETAIN_ALWAYS, /* its path will never name anything else */
+};
+
+void dn_cache_branch_retain(struct dn_layer *branch, enum dn_retention retention);
+
+/* Lets go of what is retained in and above a normalized path. */
+void dn_cache_forget(struct dn_cache *cache, const char *path);
+
 void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats);
 
 /* The rest concern the cache's whole arena. */

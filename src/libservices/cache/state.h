@@ -21,8 +21,9 @@ struct branch {
 	uint64_t tag;		    /* of its path */
 	struct dn_node *lower_root; /* of a shared branch */
 	struct node *root;	    /* of any other */
-	struct branch *next;	    /* this and openers are guarded by the cache's branches_lock */
+	struct branch *next;	    /* the cache's branches_lock guards these three */
 	unsigned openers;
+	enum dn_retention retention;
 	/* Failures to write back, guarded by the cache's lock. */
 	int error;
 	size_t failed_nodes; /* whose failure nobody has been told of */
