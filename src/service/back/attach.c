@@ -14,6 +14,7 @@
 
 #include "common/cleanup.h"
 #include "common/message.h"
+#include "common/pulse.h"
 #include "common/thread.h"
 #include "patch/planner.h"
 #include "ring/attach.h"
@@ -426,8 +427,11 @@ static void *watch(void *argument)
 				 {.fd = back->stop, .events = POLLIN}};
 
 	while (!waits[1].revents) {
-		if (poll(waits, DN_COUNT(waits), -1) > 0)
-			event_serve(back);
+		if (poll(waits, DN_COUNT(waits), -1) <= 0)
+			continue;
+		dn_pulse_call_begin(DN_PULSE_ATTACH);
+		event_serve(back);
+		dn_pulse_call_end();
 	}
 	return NULL;
 }

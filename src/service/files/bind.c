@@ -1,5 +1,5 @@
 /* After a restart, a node finds its file again when it is first used: by its recorded name, in the
- * hidden directory, or failing those by its inode number. */
+ * hidden directory, or failing those by its token or its inode number. */
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -47,6 +47,19 @@ static void bind_by_search(struct dn_vnode *node, struct dn_vnode *dir)
 	free(listing);
 }
 
+/* Another client has moved the file, or deleted it. */
+static int bind_by_token(struct dn_vnode *node)
+{
+	struct dn_mount *mount = node->mount;
+	const struct dn_token *token = &mount->files->kept->tokens[(uint32_t)node->id];
+	dn_autoput struct dn_vnode *found = NULL;
+	struct dn_node *lower;
+	struct dn_attr attr;
+	int status = DN_CALL(mount->layer, token_find, token, &lower, &attr);
+
+	return status ?: dn_node_adopt(mount, lower, &attr, NULL, NULL, &found);
+}
+
 int dn_node_bind(struct dn_vnode *node)
 {
 	int status;
@@ -56,6 +69,8 @@ int dn_node_bind(struct dn_vnode *node)
 	if (node->kept->fate == DN_NODE_GONE)
 		return -ESTALE;
 	status = node->kept->fate == DN_NODE_HIDDEN ? dn_hidden_bind(node) : bind_by_name(node);
+	if (!node->lower && node->kept->has_token && node->mount->layer->ops->token_find)
+		status = bind_by_token(node);
 	if (node->lower)
 		return 0;
 	if (status && status != -ENOENT && status != -ESTALE)

@@ -50,7 +50,8 @@ ssize_t dn_call_read(struct dn_call *call, struct dn_file_ref file, void *buffer
 	return result;
 }
 
-static int append_begin(struct dn_call *call, struct dn_vnode *node, size_t size, uint64_t *offset)
+static int append_begin(struct dn_call *call, struct dn_vnode *node, const void *buffer,
+			size_t size, uint64_t *offset)
 {
 	struct dn_attr attr;
 	int status = dn_node_attr(node, &attr);
@@ -63,6 +64,8 @@ static int append_begin(struct dn_call *call, struct dn_vnode *node, size_t size
 	intent->node = node->id;
 	intent->offset = *offset = attr.size;
 	intent->size = size;
+	if (!node->mount->layer->stable)
+		dn_intent_sample(intent, buffer);
 	dn_intent_begin(intent);
 	return 0;
 }
@@ -74,7 +77,7 @@ static ssize_t write_locked(struct dn_call *call, struct dn_vnode *node, const v
 	ssize_t result = dn_change_begin(call, node, DN_CHANGE_DATA);
 
 	if (result || (result = dn_attrs_drop_privilege(call, node)) ||
-	    (append && (result = append_begin(call, node, size, offset))))
+	    (append && (result = append_begin(call, node, buffer, size, offset))))
 		return result;
 	if (!call->identity)
 		dn_sharing_kernel_copies(node);

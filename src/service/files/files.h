@@ -17,6 +17,7 @@ struct dn_mount_spec {
 	uint32_t flags;		/* DN_MOUNT_ */
 	dev_t dev;		/* of the kernel's mount; ignored with DN_MOUNT_NO_FUSE */
 	const char *path;	/* the mount point */
+	uint64_t tag;		/* or 0; random, and the same when it is made again after a crash */
 	bool resume;		/* it is the mount that a dead service had in this slot */
 };
 

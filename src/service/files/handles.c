@@ -51,6 +51,15 @@ dn_node_id dn_handle_node(const struct dn_call *call, dn_handle_id id, uint32_t 
 	return handle->id == id && usable ? node : 0;
 }
 
+/* Whether the handle's regular file could not be found again after a restart. */
+static bool file_is_lost(const struct dn_call *call, dn_node_id id)
+{
+	dn_autoput struct dn_vnode *node = dn_node_find(call->files, id);
+
+	return node && !node->lower && S_ISREG(node->kept->type) &&
+	       node->mount->state == DN_MOUNT_OPEN;
+}
+
 int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
 		struct dn_vnode **node, uint32_t *flags)
 {
@@ -64,6 +73,10 @@ int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
 
 	int status = dn_node_get(call, id, node);
 
+	if (status == -ESTALE && file.handle && file_is_lost(call, id)) {
+		dn_handle_lose(call->files, file.handle);
+		status = -EIO;
+	}
 	if (flags)
 		*flags = has;
 	if (status || file.handle || !call->identity ||

@@ -1,4 +1,4 @@
-/* The directory is named after the table and the mount, as other pools may share the tree, and each
+/* The directory is named after the mount's tag, as other pools may share the tree, and each
  * file after its node. A stable mount has it from the start, so that the root's times and link
  * count do not change under programs; on another it exists only while it holds something. */
 #include "service/files/hidden.h"
@@ -29,8 +29,7 @@ static struct short_name dir_name(const struct dn_mount *mount)
 {
 	struct short_name name;
 
-	snprintf(name.text, sizeof(name.text), DN_RESERVED_PREFIX "%016" PRIx64 ".%" PRIu32,
-		 mount->files->kept->tag, mount->slot);
+	snprintf(name.text, sizeof(name.text), DN_RESERVED_PREFIX "%016" PRIx64, mount->tag);
 	return name;
 }
 
@@ -148,6 +147,11 @@ void dn_hidden_open(struct dn_mount *mount, bool resume)
 		return;
 	if (resume && !dir_find(mount, false))
 		return;
+	/* The mount's last life ended with its pool. */
+	if (!resume && !mount->layer->stable && !dir_find(mount, false)) {
+		dir_clear(mount, mount->hidden_dir);
+		dir_remove(mount);
+	}
 	if (!mount->layer->stable || DN_NODE_CALL(mount->root, getattr, &root))
 		return;
 	leftovers_delete(mount);

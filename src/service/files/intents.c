@@ -22,21 +22,47 @@ static void intent_free(struct dn_files *files, struct dn_intent *intent)
 	files->intent_taken[intent - files->kept->intents] = false;
 }
 
-void dn_intent_leave(struct dn_files *files, struct dn_intent *intent)
-{
-	DN_GUARD(&files->replay_lock);
-
-	files->intent_taken[intent - files->kept->intents] = true;
-	files->left[files->left_count++] = intent;
-	files->replay_deadline_ns = dn_monotonic_ns() + REPLAY_WINDOW_NS;
-}
-
 static struct dn_intent *left_take(struct dn_files *files, uint32_t index)
 {
 	struct dn_intent *intent = files->left[index];
 
 	files->left[index] = files->left[--files->left_count];
 	return intent;
+}
+
+static uint32_t left_find_oldest(const struct dn_files *files)
+{
+	uint32_t oldest = 0;
+
+	for (uint32_t i = 1; i < files->left_count; i++) {
+		if (files->left[i]->age > files->left[oldest]->age)
+			oldest = i;
+	}
+	return oldest;
+}
+
+void dn_intents_leave(struct dn_files *files)
+{
+	DN_GUARD(&files->replay_lock);
+
+	for (uint32_t i = 0; i < files->kept->intent_limit; i++) {
+		struct dn_intent *intent = &files->kept->intents[i];
+
+		if (intent->state != DN_INTENT_DONE)
+			continue;
+		intent->age++;
+		files->intent_taken[i] = true;
+		files->left[files->left_count++] = intent;
+	}
+	files->replay_deadline_ns = dn_monotonic_ns() + REPLAY_WINDOW_NS;
+	/* If no service outlives the window, those of answered requests would fill the log. */
+	while (files->left_count > DN_INTENTS_MAX / 2) {
+		uint32_t oldest = left_find_oldest(files);
+
+		if (files->left[oldest]->age == 1)
+			break;
+		intent_free(files, left_take(files, oldest));
+	}
 }
 
 struct dn_intent *dn_intent_replay(struct dn_call *call)
@@ -100,6 +126,14 @@ struct dn_intent *dn_intent_prepare(struct dn_call *call, enum dn_intent_kind ki
 	call->intent->request = call->request;
 	call->intent->asked = call->asked;
 	return call->intent;
+}
+
+void dn_intent_sample(struct dn_intent *intent, const void *bytes)
+{
+	size_t size = dn_min(intent->size, sizeof(intent->name));
+
+	memcpy(intent->name, bytes, size);
+	memcpy(intent->to_name, (const char *)bytes + intent->size - size, size);
 }
 
 void dn_intent_begin(struct dn_intent *intent)

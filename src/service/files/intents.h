@@ -15,11 +15,15 @@ struct dn_intent *dn_intent_replay(struct dn_call *call);
 struct dn_intent *dn_intent_prepare(struct dn_call *call, enum dn_intent_kind kind);
 void dn_intent_begin(struct dn_intent *intent);
 
+/* For an append of intent->size bytes to a file that others write too: keeps its first bytes in
+ * name and its last in to_name, by which the next service tells it from theirs. */
+void dn_intent_sample(struct dn_intent *intent, const void *bytes);
+
 /* Marks it done, or void if status is negative. Returns status. */
 int dn_intent_end(struct dn_intent *intent, int status);
 
-/* Offers an intent of the dead service to the request when that comes again. */
-void dn_intent_leave(struct dn_files *files, struct dn_intent *intent);
+/* Offers what the dead service had done to the requests, when those come again. */
+void dn_intents_leave(struct dn_files *files);
 
 /* Discards those left for an identity or a mount that is going, whose slot may be used again. */
 void dn_intents_discard(struct dn_files *files, uint64_t origin);

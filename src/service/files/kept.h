@@ -37,6 +37,7 @@ struct dn_kept_node {
 	/* One of its names, by which the next service finds it. parent is an index, or 0. */
 	_Atomic uint32_t parent;
 	char name[NAME_MAX + 1];
+	bool has_token; /* in dn_kept.tokens, as other clients may take that name away */
 
 	_Atomic uint64_t lookups; /* the kernel's count */
 	_Atomic bool kernel_has_pages;
@@ -110,6 +111,7 @@ struct dn_intent {
 	dn_node_id node;   /* which is renamed, appended to, or was made */
 	dn_node_id victim; /* which loses its name, or is exchanged */
 	bool exchange, last_link;
+	uint32_t age; /* how many services have found it done */
 	uint64_t offset, size;
 	dn_handle_id handle;
 	char name[NAME_MAX + 1], to_name[NAME_MAX + 1];
@@ -139,7 +141,7 @@ struct dn_kept_identity {
 struct dn_kept {
 	uint32_t version;
 	uint64_t seed; /* of directory offsets */
-	uint64_t tag;  /* names this table's hidden directories */
+	uint64_t tag;  /* names the hidden directories of mounts that have no tag */
 	_Atomic uint32_t generation;
 	_Atomic uint32_t node_limit, handle_limit,
 		intent_limit; /* no index from here on was ever used */
@@ -153,4 +155,5 @@ struct dn_kept {
 	struct dn_kept_grants grants;
 	struct dn_kept_handle handles[DN_HANDLES_MAX];
 	alignas(4096) struct dn_kept_node nodes[DN_NODES_MAX];
+	struct dn_token tokens[DN_NODES_MAX];
 };

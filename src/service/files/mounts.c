@@ -117,6 +117,7 @@ int dn_files_mount_add(struct dn_files *files, uint32_t slot, const struct dn_mo
 	mount->flags = spec->flags | (spec->layer->read_only ? DN_MOUNT_READ_ONLY : 0);
 	mount->dev = dn_mount_has_kernel(mount) ? spec->dev : makedev(NO_FUSE_MAJOR, slot);
 	mount->path = strdup(spec->path);
+	mount->tag = spec->tag ?: files->kept->tag + slot;
 	mount->unlisted = false;
 	mount->kernel_awaited = dn_mount_has_kernel(mount);
 

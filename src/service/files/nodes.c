@@ -120,6 +120,7 @@ static void slot_free(struct dn_files *files, uint32_t index)
 		return;
 	madvise(&files->nodes[first], CHUNK_NODES * sizeof(struct dn_vnode), MADV_DONTNEED);
 	madvise(&files->kept->nodes[first], CHUNK_NODES * sizeof(struct dn_kept_node), MADV_REMOVE);
+	madvise(&files->kept->tokens[first], CHUNK_NODES * sizeof(struct dn_token), MADV_REMOVE);
 }
 
 /* Spends the caller's reference, and frees the node, if that is the only one. Either way it
@@ -240,7 +241,8 @@ static void node_init(struct dn_files *files, dn_node_id id)
 		files->trim_debt += TRIM_STEPS_PER_NODE;
 }
 
-static struct dn_vnode *node_create(struct dn_mount *mount, const struct dn_attr *attr)
+static struct dn_vnode *node_create(struct dn_mount *mount, const struct dn_attr *attr,
+				    const struct dn_token *token)
 {
 	struct dn_files *files = mount->files;
 	uint32_t index = dn_slots_take(&files->node_slots);
@@ -255,6 +257,9 @@ static struct dn_vnode *node_create(struct dn_mount *mount, const struct dn_attr
 	kept->ino = attr->ino;
 	kept->type = attr->mode & S_IFMT;
 	kept->mount = mount->slot;
+	kept->has_token = token;
+	if (token)
+		files->kept->tokens[index] = *token;
 	kept->id = (dn_node_id)dn_next_generation(files) << 32 | index;
 	node_init(files, kept->id);
 	node->kernel_pages_good = true;
@@ -325,8 +330,19 @@ static void fate_store(struct dn_vnode *node, enum dn_node_fate fate)
 	name_store(node, NULL, NULL);
 }
 
+/* For a node that has not found its file since a restart, and has this one's number. */
+static bool was_this_file(const struct dn_vnode *node, const struct dn_attr *attr,
+			  const struct dn_token *token)
+{
+	const struct dn_token *kept = &node->mount->files->kept->tokens[(uint32_t)node->id];
+
+	if (token && node->kept->has_token)
+		return !memcmp(token, kept, sizeof(*token));
+	return node->kept->type == (attr->mode & S_IFMT);
+}
+
 static struct dn_vnode *find_by_ino(struct dn_mount *mount, const struct dn_node *lower,
-				    const struct dn_attr *attr)
+				    const struct dn_attr *attr, const struct dn_token *token)
 {
 	struct dn_link *link =
 		dn_table_find(&mount->files->by_ino, ino_hash(mount->slot, attr->ino));
@@ -336,8 +352,7 @@ static struct dn_vnode *find_by_ino(struct dn_mount *mount, const struct dn_node
 
 		if (node->mount != mount || node->kept->ino != attr->ino)
 			continue;
-		if (node->lower ? node->lower == lower
-				: node->kept->type == (attr->mode & S_IFMT)) {
+		if (node->lower ? node->lower == lower : was_this_file(node, attr, token)) {
 			dn_node_hold(node);
 			return node;
 		}
@@ -363,12 +378,18 @@ static bool open_to_all(struct dn_vnode *node, uint32_t mode)
 int dn_node_adopt(struct dn_mount *mount, struct dn_node *lower, const struct dn_attr *attr,
 		  struct dn_vnode *dir, const char *name, struct dn_vnode **node)
 {
+	struct dn_layer *layer = mount->layer;
+	struct dn_token made;
+	bool has_token = !layer->stable && layer->ops->token_make &&
+			 !DN_CALL(layer, token_make, lower, &made);
+	const struct dn_token *token = has_token ? &made : NULL;
+
 	pthread_mutex_lock(&mount->files->lock);
 
-	struct dn_vnode *found = find_by_ino(mount, lower, attr);
+	struct dn_vnode *found = find_by_ino(mount, lower, attr, token);
 
 	if (!found)
-		found = node_create(mount, attr);
+		found = node_create(mount, attr, token);
 
 	bool bound = found && !found->lower;
 

@@ -6,11 +6,14 @@
  */
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/log.h"
 #include "service/files/hidden.h"
 #include "service/files/intents.h"
 #include "service/files/locks.h"
+#include "service/files/losses.h"
 #include "service/files/names.h"
 #include "service/files/nodes.h"
 
@@ -56,6 +59,32 @@ static int settle_names(struct dn_files *files, const struct dn_intent *intent)
 	return 1;
 }
 
+static int file_shows(struct dn_vnode *node, uint64_t offset, const char *sample, size_t size)
+{
+	char found[NAME_MAX + 1];
+	ssize_t got = DN_NODE_CALL(node, read, found, size, offset, DN_AUDIENCE_PRIVATE);
+
+	return got < 0 ? (int)got : (size_t)got == size && !memcmp(found, sample, size);
+}
+
+/* Whether what lies beyond the offset is the append's, all of it or a beginning. Where others write
+ * too it may be theirs; but a write is only ever cut short at the end of a page. */
+static int append_is_ours(struct dn_vnode *node, const struct dn_intent *intent, uint64_t file_size)
+{
+	uint64_t end = intent->offset + intent->size;
+	size_t size = dn_min(dn_min(end, file_size) - intent->offset, sizeof(intent->name));
+
+	if (node->mount->layer->stable)
+		return 1;
+
+	int begins = file_shows(node, intent->offset, intent->name, size);
+
+	if (begins <= 0)
+		return begins;
+	return file_size < end ? file_size % getpagesize() == 0
+			       : file_shows(node, end - size, intent->to_name, size);
+}
+
 /* Half an append is taken back, so that the next can go where it would have. */
 static int settle_append(struct dn_files *files, const struct dn_intent *intent)
 {
@@ -63,13 +92,13 @@ static int settle_append(struct dn_files *files, const struct dn_intent *intent)
 	int status = node ? dn_node_bind(node) : -ESTALE;
 	struct dn_attr attr;
 
-	if (status || (status = dn_node_attr(node, &attr)))
+	if (status || (status = dn_node_attr(node, &attr)) || attr.size <= intent->offset)
 		return status;
-	if (attr.size >= intent->offset + intent->size)
-		return 1;
-	/* Where others write too, what lies beyond the offset may be theirs. */
-	if (attr.size <= intent->offset || !node->mount->layer->stable)
-		return 0;
+
+	int ours = append_is_ours(node, intent, attr.size);
+
+	if (ours <= 0 || attr.size >= intent->offset + intent->size)
+		return ours;
 	attr.size = intent->offset;
 	return DN_NODE_CALL(node, setattr, &attr, DN_SET_SIZE);
 }
@@ -108,6 +137,19 @@ static void settle_all(struct dn_files *files, bool renames)
 	}
 }
 
+/* A file that was deleted while open, and could not be hidden, has gone with the dead service. */
+static void nameless_files_mourn(struct dn_files *files)
+{
+	for (uint32_t i = 1; i < files->kept->handle_limit; i++) {
+		const struct dn_kept_handle *handle = &files->kept->handles[i];
+		dn_autoput struct dn_vnode *node =
+			handle->id ? dn_node_find(files, handle->node) : NULL;
+
+		if (node && node->kept->fate == DN_NODE_GONE && S_ISREG(node->kept->type))
+			dn_handle_lose(files, handle->id);
+	}
+}
+
 void dn_files_recover(struct dn_files *files)
 {
 	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++) {
@@ -116,10 +158,8 @@ void dn_files_recover(struct dn_files *files)
 	}
 	settle_all(files, true);
 	settle_all(files, false);
-	for (uint32_t i = 0; i < files->kept->intent_limit; i++) {
-		if (files->kept->intents[i].state == DN_INTENT_DONE)
-			dn_intent_leave(files, &files->kept->intents[i]);
-	}
+	dn_intents_leave(files);
+	nameless_files_mourn(files);
 	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++)
 		dn_hidden_tidy(&files->mounts[slot]);
 	dn_locks_recover(files);

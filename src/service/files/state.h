@@ -46,6 +46,7 @@ struct dn_mount {
 	uint32_t flags;
 	dev_t dev;
 	char *path;
+	uint64_t tag;	       /* names its hidden directory */
 	struct dn_vnode *root; /* referenced */
 	_Atomic uint32_t node_count;
 	_Atomic bool unlisted; /* the kernel has unmounted it; what is open goes on working */

@@ -63,7 +63,7 @@ void table_start(struct table *t)
 
 	t->below = scratch_layer(t->path);
 	t->layer = faulty_create(t->below);
-	t->layer->stable = true;
+	t->layer->stable = !t->shared;
 	assert_int_equal(dn_files_open(t->keeper, &t->files, NULL), 0);
 	assert_int_equal(dn_files_mount_add(t->files, 0,
 					    &(struct dn_mount_spec){.layer = t->layer,

@@ -38,6 +38,7 @@ struct table {
 	struct dn_kernel kernel;
 	_Atomic unsigned attrs_dropped;
 	int drop_result;
+	bool shared; /* from the next table_start() on, others may change the directory */
 	dn_node_id root;
 	_Atomic uint64_t requests;
 };

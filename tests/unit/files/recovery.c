@@ -5,12 +5,15 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "fixture.h"
+#include "service/files/losses.h"
 #include "support/faulty.h"
+#include "support/scratch.h"
 
 enum {
 	DIED = 10,
@@ -282,6 +285,146 @@ static void finished_append_is_not_repeated_through_the_kernel(void **state)
 	assert_file_holds(t->below, "/f", "ab");
 }
 
+enum {
+	RECORD_BYTES = 2 * 4096
+};
+
+static int64_t append_record(struct dn_call *call, struct table *t, const struct files *files)
+{
+	uint8_t *record = pattern_create(RECORD_BYTES, 1);
+	uint64_t offset;
+	int64_t result =
+		dn_call_write(call, files->handle, record, RECORD_BYTES, &offset, O_APPEND);
+
+	(void)t;
+	free(record);
+	return result;
+}
+
+/* If the service has written nothing by its death, another client then appends foreign_bytes. */
+static int shared_append_run(struct table *t, int steps, size_t foreign_bytes)
+{
+	uint8_t *wanted = pattern_create(foreign_bytes + RECORD_BYTES, 2);
+	uint8_t *record = pattern_create(RECORD_BYTES, 1);
+	struct dn_layer *other = scratch_layer(t->path);
+	int status;
+
+	put_file(other, "/log", "");
+
+	struct files files = {.handle = open_path(t, ROOT, "log", O_WRONLY)};
+
+	t->shared = true;
+	table_stop(t);
+
+	pid_t child = fork();
+
+	if (!child)
+		serve_until_death(t, &(struct scenario){.request = append_record}, &files, steps);
+	waitpid(child, &status, 0);
+	if (attr_at(other, "/log").size)
+		foreign_bytes = 0;
+	else
+		put_bytes(other, "/log", wanted, foreign_bytes);
+	table_start(t);
+
+	struct dn_call call = call_of(t, ROOT);
+
+	call.request = UINT64_MAX;
+	assert_int_equal(append_record(&call, t, &files), RECORD_BYTES);
+	dn_call_finish(&call);
+	memcpy(wanted + foreign_bytes, record, RECORD_BYTES);
+	assert_file_bytes(other, "/log", wanted, foreign_bytes + RECORD_BYTES);
+	DN_CALL(other, destroy);
+	free(wanted);
+	free(record);
+	return WEXITSTATUS(status);
+}
+
+static void append_to_a_shared_file_is_told_from_another_clients(void **state)
+{
+	for (size_t foreign_bytes = 4096; foreign_bytes <= (size_t)3 * 4096; foreign_bytes += 4096)
+		for (int steps = 1; shared_append_run(*state, steps, foreign_bytes) == DIED;
+		     steps++)
+			continue;
+}
+
+static void answered_requests_do_not_fill_the_log(void **state)
+{
+	struct table *t = *state;
+	uint64_t offset;
+
+	put_file(t->below, "/f", "");
+
+	dn_handle_id handle = open_path(t, ROOT, "f", O_WRONLY);
+
+	for (int death = 0; death < 6; death++) {
+		for (int i = 0; i < 1000; i++) {
+			struct dn_call call = call_of(t, ROOT);
+
+			assert_int_equal(dn_call_write(&call, handle, "x", 1, &offset, O_APPEND),
+					 1);
+		}
+		table_stop(t);
+		table_start(t);
+	}
+	assert_int_equal(offset, 5999);
+}
+
+static dn_handle_id open_shared(struct table *t, const char *path)
+{
+	t->shared = true;
+	table_stop(t);
+	table_start(t);
+	put_file(t->below, path, "ours");
+	return open_path(t, ROOT, path + 1, O_RDWR);
+}
+
+static void open_file_is_followed_where_another_client_moved_it(void **state)
+{
+	struct table *t = *state;
+	dn_handle_id handle = open_shared(t, "/d/f");
+
+	assert_int_equal(rename_path(t->below, "/d/f", "/rotated", 0), 0);
+	put_file(t->below, "/d/f", "theirs");
+	table_stop(t);
+	table_start(t);
+	assert_reads(t, ROOT, HANDLE(handle), "ours");
+}
+
+static void open_file_that_another_client_deleted_gives_eio(void **state)
+{
+	struct table *t = *state;
+	dn_handle_id handle = open_shared(t, "/f");
+	uint64_t offset = 0;
+
+	assert_int_equal(unlink_path(t->below, "/f"), 0);
+	table_stop(t);
+	table_start(t);
+	/* It is likely to get the same inode number. */
+	put_file(t->below, "/f", "theirs");
+	walk(t, ROOT, "f");
+	assert_int_equal(CALL(t, ROOT, write, handle, "x", 1, &offset, 0), -EIO);
+	assert_int_equal(CALL(t, ROOT, fsync, HANDLE(handle)), -EIO);
+	assert_file_holds(t->below, "/f", "theirs");
+}
+
+static void unlinked_file_that_could_not_be_hidden_gives_eio(void **state)
+{
+	struct table *t = *state;
+
+	put_file(t->below, "/f", "text");
+
+	dn_handle_id handle = open_path(t, ROOT, "f", O_RDWR);
+
+	faulty_fail(t->layer, FAULTY_RENAME, 1, -ENOSPC);
+	assert_int_equal(CALL(t, ROOT, remove, t->root, "f", false), 0);
+	assert_reads(t, ROOT, HANDLE(handle), "text");
+	table_stop(t);
+	table_start(t);
+	assert_int_equal(dn_loss_report_at_close(t->files, handle), -EIO);
+	assert_int_equal(CALL(t, ROOT, fsync, HANDLE(handle)), -EIO);
+}
+
 static void another_request_cannot_pose_as_a_repeat(void **state)
 {
 	struct table *t = *state;
@@ -322,6 +465,11 @@ int recovery_tests(void)
 		SCENARIO(rename_directory, directory_moved),
 		SCENARIO(create_attribute, attribute_is_set),
 		TABLE_TEST(finished_append_is_not_repeated_through_the_kernel),
+		TABLE_TEST(append_to_a_shared_file_is_told_from_another_clients),
+		TABLE_TEST(answered_requests_do_not_fill_the_log),
+		TABLE_TEST(open_file_is_followed_where_another_client_moved_it),
+		TABLE_TEST(open_file_that_another_client_deleted_gives_eio),
+		TABLE_TEST(unlinked_file_that_could_not_be_hidden_gives_eio),
 		TABLE_TEST(another_request_cannot_pose_as_a_repeat),
 	};
 
