@@ -1,4 +1,4 @@
-add_executable(danaus command.c containers.c env.c exec.c program.c run.c
+add_executable(danaus command.c containers.c env.c events.c exec.c program.c run.c
   layer_tools.c life_cycle.c main.c mount.c pool.c report.c service.c
   settings.c status.c)
 target_link_libraries(danaus PRIVATE dn_container dn_engine)

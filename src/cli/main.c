@@ -15,8 +15,8 @@ static const struct dn_command *const commands[] = {
 	&dn_command_mount,	 &dn_command_umount,	   &dn_command_run_container,
 	&dn_command_ps,		 &dn_command_logs,	   &dn_command_stop,
 	&dn_command_start,	 &dn_command_rm,	   &dn_command_exec,
-	&dn_command_env,	 &dn_command_status,	   &dn_command_check,
-	&dn_command_flatten,
+	&dn_command_env,	 &dn_command_status,	   &dn_command_events,
+	&dn_command_check,	 &dn_command_flatten,
 };
 
 /* If the command's name begins with this word, returns the rest of it: "" or " SECOND". */
