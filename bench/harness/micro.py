@@ -131,7 +131,7 @@ def settings_make(bed: Testbed, systems: list[str], program: Path) -> list[Setti
         prepared(fuse.root / "lower")
         say("starting Danaus")
         for place in placements:
-            pool = bed.create_pool("--cpus", cpu_list(place))
+            pool = bed.create_pool("--cpus", cpu_list(place), "--share-cpus")
             root = bed.mount_union(pool, "/lower")
             settings.append(Setting("danaus", root, place, pool.exec_prefix))
     return settings

@@ -9,6 +9,7 @@
 #include "cli/settings.h"
 #include "common/util.h"
 #include "engine/engine.h"
+#include "engine/memory.h"
 #include "engine/units.h"
 #include "engine/wait.h"
 
@@ -56,7 +57,8 @@ static int sizes_take(const struct dn_arguments *arguments, struct dn_pool_confi
 {
 	config->cache_bytes = CACHE_DEFAULT_BYTES;
 	config->passthrough_bytes = DN_PASSTHROUGH_DEFAULT_BYTES;
-	if (dn_settings_take_sizes(arguments, &config->memory_bytes, &config->cache_bytes) ||
+	if (dn_settings_take_sizes(arguments, DN_POOL_MEMORY_MIN_BYTES, &config->memory_bytes,
+				   &config->cache_bytes) ||
 	    dn_settings_take_size(arguments, CREATE_PASSTHROUGH, 0, &config->passthrough_bytes))
 		return DN_EXIT_USAGE;
 	return dn_settings_take_writeback(arguments, config->cache_bytes, &config->writeback);

@@ -7,6 +7,7 @@
 #include "cli/report.h"
 #include "cli/settings.h"
 #include "engine/channel.h"
+#include "engine/memory.h"
 #include "engine/services.h"
 #include "engine/units.h"
 #include "engine/wait.h"
@@ -41,7 +42,8 @@ static int config_take(const struct dn_arguments *arguments, const struct dn_poo
 	config->cache_bytes = dn_max(pool->config.cache_bytes / 4, DN_CACHE_MIN_BYTES);
 	if (dn_settings_take_place(arguments, DN_SETTING_BACKEND, backend, &strings->path) ||
 	    dn_settings_take_ceph(arguments, backend->ceph, backend, strings) ||
-	    dn_settings_take_sizes(arguments, &config->memory_bytes, &config->cache_bytes))
+	    dn_settings_take_sizes(arguments, DN_FS_MEMORY_MIN_BYTES, &config->memory_bytes,
+				   &config->cache_bytes))
 		return DN_EXIT_USAGE;
 	if (!backend->ceph)
 		*backend = (struct dn_backend_config){.path = backend->path};

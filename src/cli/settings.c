@@ -103,11 +103,10 @@ int dn_settings_take_size(const struct dn_arguments *arguments, int option, uint
 	return 0;
 }
 
-int dn_settings_take_sizes(const struct dn_arguments *arguments, uint64_t *memory_bytes,
-			   uint64_t *cache_bytes)
+int dn_settings_take_sizes(const struct dn_arguments *arguments, uint64_t least_bytes,
+			   uint64_t *memory_bytes, uint64_t *cache_bytes)
 {
-	if (dn_settings_take_size(arguments, DN_SETTING_MEMORY, 2 * DN_CACHE_MIN_BYTES,
-				  memory_bytes))
+	if (dn_settings_take_size(arguments, DN_SETTING_MEMORY, least_bytes, memory_bytes))
 		return DN_EXIT_USAGE;
 	if (*memory_bytes)
 		*cache_bytes = *memory_bytes / 2;

@@ -48,10 +48,11 @@ int dn_settings_take_ceph(const struct dn_arguments *arguments, bool on_ceph,
 int dn_settings_take_size(const struct dn_arguments *arguments, int option, uint64_t least_bytes,
 			  uint64_t *bytes);
 
-/* Takes --memory and --cache. Without the second, the cache is half of the first, if that is given.
+/* Takes --memory, of at least least_bytes, and --cache. Without the second, the cache is half of
+ * the first, if that is given.
  */
-int dn_settings_take_sizes(const struct dn_arguments *arguments, uint64_t *memory_bytes,
-			   uint64_t *cache_bytes);
+int dn_settings_take_sizes(const struct dn_arguments *arguments, uint64_t least_bytes,
+			   uint64_t *memory_bytes, uint64_t *cache_bytes);
 
 int dn_settings_take_writeback(const struct dn_arguments *arguments, uint64_t cache_bytes,
 			       struct dn_writeback_config *writeback);

@@ -14,6 +14,9 @@
 
 #define REMEDY "run as root, name a cgroup that you may use with --cgroup-parent, or drop the limit"
 
+/* Version 2 allows no processes in a cgroup that shares its limits out among others. */
+#define LEAF "programs"
+
 enum {
 	VALUE_BYTES = 4096,
 	REMOVE_TRIES = 100,
@@ -89,12 +92,26 @@ static void hierarchy_visit(void *context, const struct dn_mountinfo *mount)
 	*search->dir = dn_pathname("%s%s", mount->point, strcmp(name, "/") ? name : "");
 }
 
+/* The own cgroup of a pool's program is the pool's. */
+static void leaf_leave(char *name)
+{
+	char *last = strrchr(name, '/');
+
+	if (!last || strcmp(last + 1, LEAF))
+		return;
+	*last = '\0';
+	if (strncmp(basename(name), DN_CGROUP_PREFIX, strlen(DN_CGROUP_PREFIX)))
+		*last = '/';
+}
+
 int dn_cgroup_find(const struct dn_cgroup_sources *sources, const char *controller,
 		   const char *parent, struct dn_pathname *dir, struct dn_error *error)
 {
 	struct search search = {.controller = controller, .unified = true, .dir = dir};
 
 	membership_read(sources->membership, &search);
+	if (search.unified)
+		leaf_leave(search.name.text);
 	if (parent && dn_path_normalize(parent, search.name.text, PATH_MAX) < 0)
 		return dn_fail(error, -EINVAL,
 			       "bad --cgroup-parent '%.200s'; name it as /proc/self/cgroup does",
@@ -157,22 +174,34 @@ static int cgroup_make(const char *dir, const char *controller, struct dn_error 
 
 	if (status < 0)
 		return status;
-	if (mkdir(dir, 0755) < 0 && errno != EEXIST)
+	if ((mkdir(dir, 0755) < 0 && errno != EEXIST) ||
+	    (unified && mkdir(dn_pathname("%s/" LEAF, dir).text, 0755) < 0 && errno != EEXIST))
 		return dn_fail(error, -errno, "cannot make a cgroup in %s: %m; " REMEDY,
 			       parent.text);
 	return unified ? 2 : 1;
 }
 
-int dn_cgroup_limit_cpus(const char *dir, const char *cpus, struct dn_error *error)
+/* Where the pool's own processes are. */
+static struct dn_pathname home_of(const char *dir)
 {
-	char nodes[VALUE_BYTES];
-	int status = cgroup_make(dir, "cpuset", error);
+	struct dn_pathname leaf = dn_pathname("%s/" LEAF, dir);
 
-	if (status == 1) {
-		/* A version 1 cpuset admits no process until it has memory nodes too. */
-		value_read(parent_of(dir).text, "cpuset.mems", nodes);
+	return access(leaf.text, F_OK) ? dn_pathname("%s", dir) : leaf;
+}
+
+int dn_cgroup_limit_cpus(const char *dir, const char *cpus, const char *nodes,
+			 struct dn_error *error)
+{
+	char inherited[VALUE_BYTES];
+	int version = cgroup_make(dir, "cpuset", error), status = 0;
+
+	if (version < 0)
+		return version;
+	/* A version 1 cpuset admits no process until it has memory nodes too. */
+	if (!nodes && version == 1 && !value_read(parent_of(dir).text, "cpuset.mems", inherited))
+		nodes = inherited;
+	if (nodes)
 		status = setting_write(dir, "cpuset.mems", nodes, error);
-	}
 	return status < 0 ? status : setting_write(dir, "cpuset.cpus", cpus, error);
 }
 
@@ -190,7 +219,7 @@ int dn_cgroup_limit_memory(const char *dir, uint64_t bytes, struct dn_error *err
 
 int dn_cgroup_join(const char *dir, struct dn_error *error)
 {
-	int status = value_write(dir, "cgroup.procs", "0");
+	int status = value_write(home_of(dir).text, "cgroup.procs", "0");
 
 	if (status < 0)
 		return dn_fail(error, status,
@@ -204,7 +233,7 @@ pid_t dn_cgroup_find_stranger(const char *dir, pid_t session)
 {
 	char members[VALUE_BYTES], *rest = members;
 
-	value_read(dir, "cgroup.procs", members);
+	value_read(home_of(dir).text, "cgroup.procs", members);
 	for (char *line; (line = strsep(&rest, "\n")) && rest;) {
 		pid_t pid = (pid_t)strtol(line, NULL, 10);
 		pid_t leader = getsid(pid);
@@ -224,7 +253,7 @@ static void member_move_out(const char *dir, const char *pid)
 		above = parent_of(above.text);
 }
 
-int dn_cgroup_remove(const char *dir, struct dn_error *error)
+static int cgroup_remove(const char *dir, struct dn_error *error)
 {
 	/* Members may fork meanwhile, and one that is exiting cannot be moved. */
 	for (int tries = 0; rmdir(dir) < 0 && access(dir, F_OK) == 0; tries++) {
@@ -241,4 +270,11 @@ int dn_cgroup_remove(const char *dir, struct dn_error *error)
 		dn_wait_readable(-1, REMOVE_PAUSE_MS);
 	}
 	return 0;
+}
+
+int dn_cgroup_remove(const char *dir, struct dn_error *error)
+{
+	int status = cgroup_remove(dn_pathname("%s/" LEAF, dir).text, error);
+
+	return status < 0 ? status : cgroup_remove(dir, error);
 }

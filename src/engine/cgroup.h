@@ -1,7 +1,8 @@
 /* A pool's control groups: one for each limit that it has.
  *
  * A controller is used where it lives: in a version 1 hierarchy of its own, or in the unified one,
- * where both limits then share a directory.
+ * where both limits then share a directory. There the pool's processes are in a leaf beneath it, so
+ * that its containers can have cgroups beside them.
  */
 #pragma once
 
@@ -10,6 +11,8 @@
 
 #include "common/error.h"
 #include "engine/pathname.h"
+
+#define DN_CGROUP_PREFIX "danaus-"
 
 /* The files that describe the calling process. */
 struct dn_cgroup_sources {
@@ -25,8 +28,10 @@ struct dn_cgroup_sources {
 int dn_cgroup_find(const struct dn_cgroup_sources *sources, const char *controller,
 		   const char *parent, struct dn_pathname *dir, struct dn_error *error);
 
-/* These make the cgroup at dir, if it is not there, and set its limit. */
-int dn_cgroup_limit_cpus(const char *dir, const char *cpus, struct dn_error *error);
+/* These make the cgroup at dir, if it is not there, and set its limit. nodes is a list of NUMA
+ * nodes, or NULL for all. */
+int dn_cgroup_limit_cpus(const char *dir, const char *cpus, const char *nodes,
+			 struct dn_error *error);
 int dn_cgroup_limit_memory(const char *dir, uint64_t bytes, struct dn_error *error);
 
 /* Moves the calling process in. */

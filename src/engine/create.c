@@ -77,7 +77,7 @@ static int pool_build(struct dn_pool *pool, struct dn_error *error)
 {
 	const struct dn_backend_config backends[] = {dn_pool_backend(&pool->config),
 						     pool->config.images};
-	int made[DN_COUNT(backends)] = {0}, status = dn_pool_save(pool, error);
+	int made[DN_COUNT(backends)] = {0}, status = dn_pool_save_new(pool, error);
 
 	if (!status)
 		status = dn_pool_make_dirs(pool, error);

@@ -5,6 +5,7 @@
 #include "common/cleanup.h"
 #include "engine/cgroup.h"
 #include "engine/engine.h"
+#include "engine/nodes.h"
 #include "engine/units.h"
 
 /* The dynamic linker splits LD_PRELOAD at these, and has no way to quote them. */
@@ -25,7 +26,7 @@ int dn_pool_take_cpus(const struct dn_pool *pool, struct dn_error *error)
 			"cannot run on cores %s: some are missing, offline or outside this "
 			"process's cpuset; choose --cpus among those that `taskset -cp $$` lists",
 			pool->config.cpus);
-	return 0;
+	return dn_nodes_bind(pool->config.cpus, error);
 }
 
 int dn_pool_take_limits(const struct dn_pool *pool, struct dn_error *error)

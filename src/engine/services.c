@@ -6,6 +6,7 @@
 
 #include "engine/channel.h"
 #include "engine/events.h"
+#include "engine/memory.h"
 #include "engine/mount_record.h"
 #include "libservices/path.h"
 #include "ring/sizes.h"
@@ -44,6 +45,15 @@ static uint32_t roster_find(const struct roster *roster, const char *name)
 	while (number < DN_FS_MAX && strcmp(roster->configs[number].name ?: "", name))
 		number++;
 	return number;
+}
+
+static unsigned roster_added_clients(const struct roster *roster)
+{
+	unsigned count = 0;
+
+	for (uint32_t number = DN_FS_NUMBER_FIRST_ADDED; number < DN_FS_MAX; number++)
+		count += roster->configs[number].backend.ceph;
+	return count;
 }
 
 int dn_overlap_check(const char *point, const char *what, const char *path, struct dn_error *error)
@@ -106,6 +116,9 @@ static int number_choose(const struct dn_pool *pool, const struct dn_fs_config *
 			       "pool '%s' already has a service '%s'; choose another name, or run "
 			       "`danaus service remove %s %s` first",
 			       pool->name, config->name, pool->name, config->name);
+	status = dn_memory_check(&pool->config, config, roster_added_clients(&roster), error);
+	if (status < 0)
+		return status;
 	for (int number = DN_FS_NUMBER_FIRST_ADDED; number < DN_FS_MAX; number++)
 		if (!roster.configs[number].name)
 			return number;

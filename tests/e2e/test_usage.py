@@ -68,7 +68,7 @@ MISUSES = {
     "pool create p --cache 64": "too small; give at least 16M",
     "pool create p --cache 999T": "more than this machine's memory",
     "pool create p --memory 99999999999999999999999G": "more than this machine's memory",
-    "pool create p --memory 0": "too small; give at least 32M",
+    "pool create p --memory 0": "too small; give at least 64M",
     "pool create p --memory 256M --cache 129M": "more than half of --memory; give at most 128M",
     "pool create p --cpus 1-0": "bad list of cores '1-0'.*such as 0-3,8",
     "pool create p --cpus 0,": "bad list of cores",

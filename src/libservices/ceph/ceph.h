@@ -16,6 +16,7 @@ struct dn_ceph_config {
 	const char *session;
 	bool create;		   /* make path if it is missing and the key allows */
 	unsigned timeout_s;	   /* give up connecting after this long; 0 waits for ever */
+	unsigned dentries_max;	   /* that libcephfs remembers; 0 leaves it to ceph.conf */
 	unsigned idle_handles_max; /* 0 for the default, 1024 */
 	/* Called, perhaps by several threads, when the session turns out to be lost. A client
 	 * cannot tell which of its last calls took effect, so this should end the process, and

@@ -270,6 +270,7 @@ static struct attempt *attempt_create(const struct dn_ceph_config *config)
 				       &failed),
 		.create = config->create,
 		.timeout_s = config->timeout_s,
+		.dentries_max = config->dentries_max,
 	};
 	pthread_mutex_init(&attempt->lock, NULL);
 	pthread_cond_init(&attempt->finished, NULL);

@@ -131,10 +131,15 @@ static int keyring_check(struct ceph_mount_info *mount, const char *id, struct d
 static int client_configure(struct ceph_mount_info *mount, const struct dn_ceph_config *config,
 			    struct dn_error *error)
 {
+	char dentries[16];
 	/* Reclaiming a session heeds client_fs, but not ceph_select_filesystem(). */
-	const struct setting chosen[] = {{"keyring", config->keyring}, {"client_fs", config->fs}};
+	const struct setting chosen[] = {
+		{"keyring", config->keyring},
+		{"client_fs", config->fs},
+		{"client_cache_size", config->dentries_max ? dentries : NULL}};
 	int status = settings_apply(mount, fixed, DN_COUNT(fixed), error);
 
+	snprintf(dentries, sizeof(dentries), "%u", config->dentries_max);
 	if (!status)
 		status = conf_read(mount, config->conf, error);
 	if (!status)

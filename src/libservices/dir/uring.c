@@ -58,19 +58,6 @@ static void ring_return(struct dir_uring *uring, struct dir_ring *ring)
 	LL_PREPEND(uring->spare, ring);
 }
 
-static bool ring_submit(struct dir_ring *ring, const struct dir_io *io)
-{
-	struct io_uring_sqe *entry = io_uring_get_sqe(&ring->queue);
-
-	if (io->kind == DIR_IO_READ)
-		io_uring_prep_read(entry, io->fd, io->buffer, io->size, io->offset);
-	else if (io->kind == DIR_IO_WRITE)
-		io_uring_prep_write(entry, io->fd, io->buffer, io->size, io->offset);
-	else
-		io_uring_prep_fsync(entry, io->fd, 0);
-	return io_uring_submit_and_wait(&ring->queue, 1) == 1;
-}
-
 static int ring_wait(struct dir_ring *ring)
 {
 	struct io_uring_cqe *completion;
@@ -83,6 +70,38 @@ static int ring_wait(struct dir_ring *ring)
 
 	io_uring_cqe_seen(&ring->queue, completion);
 	return result;
+}
+
+/* The kernel's workers belong to the submitting thread, and before Linux 6.12 ignore its cpuset.
+ * Returns false if the ring is no longer usable. */
+static bool workers_confine(struct dir_ring *ring)
+{
+	static _Thread_local bool confined;
+	cpu_set_t cpus;
+
+	if (confined || sched_getaffinity(getpid(), sizeof(cpus), &cpus) < 0)
+		return true;
+	/* A thread has no workers to confine until it has entered a ring. */
+	io_uring_prep_nop(io_uring_get_sqe(&ring->queue));
+	if (io_uring_submit_and_wait(&ring->queue, 1) != 1)
+		return false;
+	ring_wait(ring);
+	io_uring_register_iowq_aff(&ring->queue, sizeof(cpus), &cpus);
+	confined = true;
+	return true;
+}
+
+static bool ring_submit(struct dir_ring *ring, const struct dir_io *io)
+{
+	struct io_uring_sqe *entry = io_uring_get_sqe(&ring->queue);
+
+	if (io->kind == DIR_IO_READ)
+		io_uring_prep_read(entry, io->fd, io->buffer, io->size, io->offset);
+	else if (io->kind == DIR_IO_WRITE)
+		io_uring_prep_write(entry, io->fd, io->buffer, io->size, io->offset);
+	else
+		io_uring_prep_fsync(entry, io->fd, 0);
+	return io_uring_submit_and_wait(&ring->queue, 1) == 1;
 }
 
 static ssize_t call_plainly(const struct dir_io *io)
@@ -99,7 +118,7 @@ ssize_t dir_uring_run(struct dir_uring *uring, const struct dir_io *io)
 	struct dir_ring *ring = ring_borrow(uring);
 	ssize_t result;
 
-	if (ring && ring_submit(ring, io)) {
+	if (ring && workers_confine(ring) && ring_submit(ring, io)) {
 		result = ring_wait(ring);
 		ring_return(uring, ring);
 		/* These say that the kernel could not run the request, for want of a worker. */

@@ -1,5 +1,5 @@
 /* The engine's dealings with the host that the end-to-end tests cannot reach on every machine: both
- * versions of cgroups, fusermount3, and large messages. */
+ * versions of cgroups, NUMA nodes, fusermount3, and large messages. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +10,8 @@
 #include "engine/cgroup.h"
 #include "engine/channel.h"
 #include "engine/kernel_mount.h"
+#include "engine/nodes.h"
+#include "engine/units.h"
 #include "support/scratch.h"
 #include "support/test.h"
 
@@ -90,6 +92,11 @@ static void both_controllers_share_the_unified_hierarchy(void **state)
 	assert_string_equal(cgroup_of("memory", NULL).text, "/cg/user.slice/s.scope");
 	assert_string_equal(cgroup_of("cpuset", "pools.slice/").text, "/cg/pools.slice");
 	assert_string_equal(cgroup_of("cpuset", "/..").text, "");
+
+	text_put("membership", "0::/danaus-web-0a/programs\n");
+	assert_string_equal(cgroup_of("memory", NULL).text, "/cg/danaus-web-0a");
+	text_put("membership", "0::/other/programs\n");
+	assert_string_equal(cgroup_of("memory", NULL).text, "/cg/other/programs");
 }
 
 static void a_unified_cgroup_is_given_its_controllers_and_limits(void **state)
@@ -99,15 +106,21 @@ static void a_unified_cgroup_is_given_its_controllers_and_limits(void **state)
 	text_put("cgroup.controllers", "cpuset memory\n");
 	text_put("cgroup.subtree_control", "cpuset\n");
 	text_put("pool/cpuset.cpus", "");
+	text_put("pool/cpuset.mems", "");
 	text_put("pool/memory.max", "");
 
-	assert_int_equal(dn_cgroup_limit_cpus(at("pool").text, "0-3", &error), 0);
+	assert_int_equal(dn_cgroup_limit_cpus(at("pool").text, "0-3", "1", &error), 0);
 	assert_text("cgroup.subtree_control", "cpuset\n");
 	assert_int_equal(dn_cgroup_limit_memory(at("pool").text, DN_GIB, &error), 0);
 
 	assert_text("cgroup.subtree_control", "+memory");
 	assert_text("pool/cpuset.cpus", "0-3");
+	assert_text("pool/cpuset.mems", "1");
 	assert_text("pool/memory.max", "1073741824");
+
+	text_put("pool/programs/cgroup.procs", "");
+	assert_int_equal(dn_cgroup_join(at("pool").text, &error), 0);
+	assert_text("pool/programs/cgroup.procs", "0");
 }
 
 static void a_limit_that_cannot_be_set_is_an_error(void **state)
@@ -115,6 +128,45 @@ static void a_limit_that_cannot_be_set_is_an_error(void **state)
 	(void)state;
 	assert_int_equal(dn_cgroup_limit_memory(at("pool").text, DN_GIB, &error), -ENOENT);
 	assert_non_null(strstr(error.text, "memory.limit_in_bytes"));
+}
+
+/* Four nodes in a row, of two cores each. The third has no memory, and lies nearer the fourth. */
+static int node_of_cpu(int cpu)
+{
+	return cpu < 8 ? cpu / 2 : -1;
+}
+
+static bool node_has_memory(int node)
+{
+	return node != 2;
+}
+
+static int node_distance(int from, int to)
+{
+	return 10 + abs(from * 10 - to * 10) - (from + to == 5);
+}
+
+static void assert_nodes(const char *cores, const char *expected)
+{
+	const struct dn_numa numa = {3, node_of_cpu, node_has_memory, node_distance};
+	cpu_set_t cpus, nodes;
+
+	assert_int_equal(dn_cpus_parse(cores, &cpus), 0);
+	dn_nodes_choose(&numa, &cpus, &nodes);
+
+	char *list = dn_cpus_format(&nodes);
+
+	assert_string_equal(list, expected);
+	free(list);
+}
+
+static void memory_comes_from_the_nodes_nearest_the_cores(void **state)
+{
+	(void)state;
+	assert_nodes("2-3", "1");
+	assert_nodes("1,7", "0,3");
+	assert_nodes("4", "3");
+	assert_nodes("0-8", "0-1,3");
 }
 
 static void fusermount3_mounts_and_hands_over_the_device(void **state)
@@ -187,6 +239,7 @@ int main(void)
 		scratch_test(both_controllers_share_the_unified_hierarchy),
 		scratch_test(a_unified_cgroup_is_given_its_controllers_and_limits),
 		scratch_test(a_limit_that_cannot_be_set_is_an_error),
+		cmocka_unit_test(memory_comes_from_the_nodes_nearest_the_cores),
 		scratch_test(fusermount3_mounts_and_hands_over_the_device),
 		cmocka_unit_test(a_message_may_be_larger_than_the_socket_holds),
 	};
