@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/fuse.h>
+#include <seccomp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -48,6 +49,31 @@ static bool is_capable(void)
 	       (sets[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
 }
 
+static bool calls_limit(void)
+{
+	const int calls[] = {SCMP_SYS(recvmsg),	   SCMP_SYS(sendmsg), SCMP_SYS(fstat),
+			     SCMP_SYS(newfstatat), SCMP_SYS(close),   SCMP_SYS(exit_group),
+			     SCMP_SYS(brk),	   SCMP_SYS(munmap)};
+	const struct {
+		int call;
+		unsigned command;
+	} commands[] = {{SCMP_SYS(fcntl), F_GET_SEALS},
+			{SCMP_SYS(ioctl), BACKING_OPEN},
+			{SCMP_SYS(ioctl), BACKING_CLOSE}};
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+	int status = filter ? 0 : -ENOMEM;
+
+	for (size_t i = 0; !status && i < DN_COUNT(calls); i++)
+		status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
+	for (size_t i = 0; !status && i < DN_COUNT(commands); i++)
+		status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, commands[i].call, 1,
+					  SCMP_A1(SCMP_CMP_EQ, commands[i].command));
+	if (!status)
+		status = seccomp_load(filter);
+	seccomp_release(filter);
+	return !status;
+}
+
 static bool confine(int socket)
 {
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {
@@ -56,7 +82,7 @@ static bool confine(int socket)
 	prctl(PR_SET_NAME, "dn-registrar");
 	return dup2(socket, STDIN_FILENO) >= 0 && !close_range(STDIN_FILENO + 1, ~0U, 0) &&
 	       !prctl(PR_SET_DUMPABLE, 0) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-	       capabilities_call(SYS_capset, sets);
+	       capabilities_call(SYS_capset, sets) && calls_limit();
 }
 
 static int32_t carry_out(int32_t id, int device, int fd)

@@ -34,6 +34,7 @@ static const struct request {
 	{"take-over", dn_request_take_over, false},
 	{"check", dn_request_check, false},
 	{"flatten", dn_request_flatten, false},
+	{"warm", dn_request_warm, false},
 };
 
 bool dn_control_abandoned(const struct dn_control_call *call)

@@ -57,7 +57,6 @@ static void process_prepare(void)
 	heap_tune();
 	for (int fd = DN_FD_REPORT; fd <= DN_FD_LIFELINE; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
-	dn_registrar_start();
 	dn_lifeline_start();
 }
 
@@ -97,6 +96,7 @@ int main(int argc, char **argv)
 		dn_log("this program is started by a pool's supervisor");
 		return 2;
 	}
+	dn_registrar_start();
 	if (dn_privileges_drop(argv[1], &error) < 0) {
 		dn_handover_report(error.text);
 		return EXIT_FAILURE;
