@@ -10,6 +10,7 @@
 #include "service/files/handles.h"
 #include "service/files/listing.h"
 #include "service/files/nodes.h"
+#include "service/files/vet.h"
 
 #define KEPT_NAME "files"
 #define NODES_BYTES (DN_NODES_MAX * sizeof(struct dn_vnode))
@@ -43,6 +44,14 @@ static int kept_open(struct dn_files *files, struct dn_keeper *keeper, struct dn
 		return dn_fail(error, -EPROTO,
 			       "the pool's open files were recorded by another version of Danaus; "
 			       "destroy the pool and create it again");
+
+	const char *damaged = fd < 0 ? NULL : dn_kept_vet(files->kept);
+
+	if (damaged)
+		return dn_fail(error, -EUCLEAN,
+			       "the last service's record of %s is damaged; run `danaus pool stop "
+			       "--force`, and start the pool again",
+			       damaged);
 	return 0;
 }
 
