@@ -22,6 +22,7 @@ enum {
 	MOUNT_LOWER_SERVICE,
 	MOUNT_READ_ONLY,
 	MOUNT_NO_FUSE,
+	MOUNT_TAKE_OVER,
 	MOUNT_JSON,
 };
 
@@ -154,9 +155,15 @@ static int mount_make(const struct dn_arguments *arguments)
 	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record.tree))
 		return DN_EXIT_USAGE;
 	record.tree.read_only = options[MOUNT_READ_ONLY] || record.tree.consistency == DN_IMMUTABLE;
+	if (options[MOUNT_TAKE_OVER] && !dn_tree_exclusive_path(&record.tree))
+		return dn_command_misused(
+			arguments, "only an --upper or an exclusive --path has a holder; drop "
+				   "--take-over");
 
 	int status = change_prepare(arguments, &pool, &point, &error);
 
+	if (!status && options[MOUNT_TAKE_OVER])
+		status = dn_pool_take_over(&pool, &record, &error);
 	if (!status)
 		status = dn_pool_mount(&pool, &record, &error);
 	return dn_command_finish(status, &error);
@@ -213,6 +220,8 @@ const struct dn_command dn_command_mount = {
 			[MOUNT_READ_ONLY] = {"read-only", NULL, "refuse every change"},
 			[MOUNT_NO_FUSE] = {"no-fuse", NULL,
 					   "no kernel mount: only linked programs see it"},
+			[MOUNT_TAKE_OVER] = {"take-over", NULL,
+					     "cut off the pool that holds the tree, if any"},
 			[MOUNT_JSON] = {"json", NULL, "print the list as JSON"},
 		},
 	.run = mount_run,

@@ -12,6 +12,7 @@
 #include "engine/engine.h"
 #include "engine/kernel_mount.h"
 #include "engine/services.h"
+#include "engine/take_over.h"
 #include "engine/wait.h"
 #include "libservices/path.h"
 
@@ -76,11 +77,10 @@ static int mount_try(struct dn_channel *channel, struct dn_mount_record record,
 	return status;
 }
 
-int dn_pool_mount(const struct dn_pool *pool, const struct dn_mount_record *wanted,
-		  struct dn_error *error)
+static int mount_check(const struct dn_pool *pool, const struct dn_mount_record *wanted,
+		       struct dn_error *error)
 {
-	dn_channel_auto channel = DN_CHANNEL_INIT(pool);
-	int tries = 0, status = dn_pool_supervisor(pool) ? 0 : dn_pool_stopped(pool, error);
+	int status = dn_pool_supervisor(pool) ? 0 : dn_pool_stopped(pool, error);
 
 	/* A container's mounts lie in the runtime directory, but not in the service's namespace. */
 	if (!status && wanted->fuse &&
@@ -88,6 +88,23 @@ int dn_pool_mount(const struct dn_pool *pool, const struct dn_mount_record *want
 		status = overlap_check(pool, wanted->point, error);
 	if (!status && wanted->fuse)
 		status = dn_kernel_mount_check(wanted->point, error);
+	return status;
+}
+
+int dn_pool_take_over(const struct dn_pool *pool, const struct dn_mount_record *wanted,
+		      struct dn_error *error)
+{
+	int status = mount_check(pool, wanted, error);
+
+	return status < 0 ? status : dn_tree_take_over(pool, &wanted->tree, error);
+}
+
+int dn_pool_mount(const struct dn_pool *pool, const struct dn_mount_record *wanted,
+		  struct dn_error *error)
+{
+	dn_channel_auto channel = DN_CHANNEL_INIT(pool);
+	int tries = 0, status = mount_check(pool, wanted, error);
+
 	if (status < 0)
 		return status;
 	do
