@@ -61,6 +61,9 @@ struct dn_token {
 	uint8_t bytes[64];
 };
 
+/* All tokens of one file begin with this many equal bytes. The rest may be hints. */
+#define DN_TOKEN_IDENTITY_BYTES 16
+
 /* A backend's promise that nobody changes a file, here or elsewhere, before it has called recall().
  * A backend that loses touch with its servers recalls nothing, so the promise holds only for some
  * seconds after confirmed_ns. */
@@ -158,7 +161,8 @@ struct dn_layer_ops {
 	int (*fsync)(struct dn_layer *self, struct dn_node *node);
 	int (*statfs)(struct dn_layer *self, struct statvfs *usage);
 
-	/* The cache needs these three of the layer below it; elsewhere they are NULL. */
+	/* The cache needs these three of the layer below it, and a shared branch has the last two;
+	 * elsewhere they are NULL. */
 
 	/* Covers every call that has returned. Much cheaper than an fsync() of each file. */
 	int (*commit)(struct dn_layer *self);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
@@ -81,12 +82,14 @@ static void instance_forget(struct dn_instance *instance)
 static int table_enter(struct dn_instance *instance, bool resume, struct dn_error *error)
 {
 	const struct dn_mount_record *record = &instance->record;
+	const char *origin = record->origin ?: record->id;
 	const struct dn_mount_spec spec = {
 		.layer = instance->stack.top,
 		.flags = (record->tree.read_only ? DN_MOUNT_READ_ONLY : 0) |
 			 (record->fuse ? 0 : DN_MOUNT_NO_FUSE),
 		.dev = record->dev,
 		.path = record->point,
+		.tag = XXH3_64bits(origin, strlen(origin)),
 		.resume = resume,
 	};
 	int status = dn_files_mount_add(instance->service->files, instance->slot, &spec);

@@ -57,6 +57,9 @@ static int bind_by_token(struct dn_vnode *node)
 	struct dn_attr attr;
 	int status = DN_CALL(mount->layer, token_find, token, &lower, &attr);
 
+	/* So that it is not searched for again. */
+	if (status == -ESTALE && !node->lower)
+		dn_node_set_fate(node, DN_NODE_GONE);
 	return status ?: dn_node_adopt(mount, lower, &attr, NULL, NULL, &found);
 }
 

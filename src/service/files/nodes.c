@@ -337,7 +337,7 @@ static bool was_this_file(const struct dn_vnode *node, const struct dn_attr *att
 	const struct dn_token *kept = &node->mount->files->kept->tokens[(uint32_t)node->id];
 
 	if (token && node->kept->has_token)
-		return !memcmp(token, kept, sizeof(*token));
+		return !memcmp(token, kept, DN_TOKEN_IDENTITY_BYTES);
 	return node->kept->type == (attr->mode & S_IFMT);
 }
 
