@@ -494,6 +494,7 @@ static int back_run(struct dn_back *back)
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++)
 		sessions_adopt(back, &back->members.slots[slot]);
 	dn_files_recover(back->config.files);
+	dn_sessions_set_mount_lister(back->config.files, dn_process_list_mounts);
 	dn_sessions_set_settler(back->config.files, settle, back);
 
 	int status = dn_members_start(&back->members);

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "common/cleanup.h"
 
@@ -73,6 +74,17 @@ static bool shares_map(int proc, const char *name)
 	return proc_read(proc, name, theirs, sizeof(theirs)) && !strcmp(ours, theirs);
 }
 
+/* That line has a process's id in each PID namespace, from that of /proc down to its own. */
+static size_t pid_depth(const char *status)
+{
+	const char *at = strstr(status, "\nNSpid:");
+	size_t depth = 0;
+
+	while (at && *++at && *at != '\n')
+		depth += *at == '\t';
+	return depth;
+}
+
 static int by_value(const void *a, const void *b)
 {
 	return (*(const uint32_t *)a > *(const uint32_t *)b) -
@@ -117,6 +129,7 @@ int dn_peer_identify(int socket, struct dn_credentials *credentials, struct dn_p
 		return -EPERM;
 	credentials->capabilities =
 		strtoull(effective + strlen("\nCapEff:"), NULL, 16) & FILE_CAPABILITIES;
+	credentials->contained = pid_depth(status) > 1;
 	if (credentials->capabilities && peer.uid)
 		return -EPERM;
 	/* An ordinary user's mounts are closed to others, root included. */
@@ -145,4 +158,39 @@ int dn_process_watch(const struct dn_process *process)
 	if (watch < 0 || proc < 0 || !start_time(proc, &started) || started != process->started)
 		return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : -ESRCH;
 	return dn_take_fd(&watch);
+}
+
+/* A line begins "ID PARENT MAJOR:MINOR", and has no space in a path. */
+static bool fuse_device_parse(const char *line, dev_t *device)
+{
+	const char *number = strstr(line, " 0:");
+
+	if (!number || number != strchr(strchr(line, ' ') + 1, ' ') || !strstr(line, " - fuse"))
+		return false;
+	*device = makedev(0, strtoul(number + strlen(" 0:"), NULL, 10));
+	return true;
+}
+
+size_t dn_process_list_mounts(const struct dn_process *process, dev_t *devices, size_t max)
+{
+	dn_autoclose int proc = proc_open(process->pid);
+	dn_autoclose int fd = openat(proc, "mountinfo", O_RDONLY | O_CLOEXEC);
+	size_t count = 0, room = 0;
+	uint64_t started;
+	char *line = NULL;
+
+	/* The session may have outlived its process, whose pid may be another's. */
+	if (fd < 0 || !start_time(proc, &started) || started != process->started)
+		return 0;
+
+	FILE *file = fdopen(fd, "r");
+
+	if (!file)
+		return 0;
+	dn_take_fd(&fd);
+	while (count < max && getline(&line, &room, file) > 0)
+		count += fuse_device_parse(line, &devices[count]);
+	free(line);
+	fclose(file);
+	return count;
 }

@@ -12,3 +12,5 @@ int dn_peer_uid(int socket, uid_t *uid);
 
 /* Returns a descriptor that is readable once the process has ended, or -errno: -ESRCH if it has. */
 int dn_process_watch(const struct dn_process *process);
+
+dn_mount_lister dn_process_list_mounts;

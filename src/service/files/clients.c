@@ -7,6 +7,7 @@
 #include "service/files/hidden.h"
 #include "service/files/intents.h"
 #include "service/files/nodes.h"
+#include "service/files/scope.h"
 
 bool dn_identity_kept(struct dn_files *files, uint32_t slot, struct dn_credentials *credentials,
 		      struct dn_ring_address *address)
@@ -99,6 +100,7 @@ int dn_session_start(struct dn_identity *identity, const struct dn_process *proc
 	memset(&identity->segment->sessions[slot], 0, sizeof(struct dn_session_page));
 	if (slot >= kept->session_limit)
 		kept->session_limit = slot + 1;
+	dn_scope_clear(identity, slot);
 	kept->sessions[slot].process = *process;
 	kept->sessions[slot].id = *session = generation << 16 | slot;
 	return 0;

@@ -15,6 +15,7 @@ enum {
 struct dn_credentials {
 	uint32_t uid, gid;
 	uint64_t capabilities; /* effective, in the service's user namespace */
+	uint64_t contained;    /* it is in a PID namespace beneath the service's; see scope.h */
 	uint64_t group_count;
 	uint32_t groups[DN_GIDS_MAX];
 };
@@ -65,3 +66,8 @@ void dn_sessions_sweep(struct dn_files *files);
 /* Called before an execution is refused because a session has the file open for writing, so that
  * those of processes that have just exited can be ended first. Set it before FUSE starts. */
 void dn_sessions_set_settler(struct dn_files *files, void (*settle)(void *context), void *context);
+
+/* Gives the device numbers of up to max FUSE mounts in a process's tree, and returns how many. Set
+ * it before the rings are served. */
+typedef size_t dn_mount_lister(const struct dn_process *process, dev_t *devices, size_t max);
+void dn_sessions_set_mount_lister(struct dn_files *files, dn_mount_lister *list);

@@ -20,6 +20,7 @@ enum {
 	DN_INTENTS_MAX = 4096,
 	DN_TICKETS_MAX = 1024,
 	DN_TICKET_BYTES = 33,
+	DN_SCOPE_MOUNTS = 128, /* of a container; more stay on FUSE */
 };
 
 enum dn_node_fate {
@@ -128,6 +129,13 @@ struct dn_kept_session {
 	struct dn_process process;
 };
 
+/* See scope.h. */
+struct dn_kept_scope {
+	/* A session above a minor device number; 0 ends the list. Each names its session, so a
+	 * reader that races with the slot's reuse finds nothing. */
+	_Atomic uint64_t grants[DN_SCOPE_MOUNTS];
+};
+
 struct dn_kept_identity {
 	_Atomic bool used;
 	struct dn_credentials credentials;
@@ -153,6 +161,7 @@ struct dn_kept {
 	struct dn_kept_ticket tickets[DN_TICKETS_MAX];
 	struct dn_kept_claims claims;
 	struct dn_kept_grants grants;
+	struct dn_kept_scope scopes[DN_IDENTITIES_MAX][DN_SESSIONS_MAX];
 	struct dn_kept_handle handles[DN_HANDLES_MAX];
 	alignas(4096) struct dn_kept_node nodes[DN_NODES_MAX];
 	struct dn_token tokens[DN_NODES_MAX];

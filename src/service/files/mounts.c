@@ -11,6 +11,7 @@
 #include "service/files/nodes.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
+#include "service/files/scope.h"
 #include "service/files/views.h"
 
 /* The device numbers of mounts that the kernel does not have. No driver has this major. */
@@ -211,6 +212,8 @@ static size_t entry_write(const struct dn_call *call, const struct dn_mount *mou
 
 ssize_t dn_call_mounts(struct dn_call *call, void *entries, size_t size)
 {
+	dn_scope_survey(call);
+
 	DN_GUARD(&call->files->lock);
 	ssize_t count = 0;
 	size_t used = 0;
@@ -220,7 +223,7 @@ ssize_t dn_call_mounts(struct dn_call *call, void *entries, size_t size)
 		size_t written = 0;
 
 		if ((mount->state == DN_MOUNT_OPEN || mount->state == DN_MOUNT_CLOSED) &&
-		    !mount->unlisted)
+		    !mount->unlisted && dn_scope_has(call, mount))
 			written = entry_write(call, mount, (char *)entries + used, size - used);
 		used += written;
 		count += written > 0;

@@ -152,6 +152,7 @@ struct dn_files {
 
 	void (*settle)(void *context);
 	void *settle_context;
+	dn_mount_lister *list_mounts;
 
 	struct dn_mount mounts[DN_MOUNTS_MAX];
 	struct dn_identity identities[DN_IDENTITIES_MAX];
