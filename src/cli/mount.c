@@ -11,12 +11,15 @@
 #include "engine/parked.h"
 #include "engine/units.h"
 #include "engine/wait.h"
+#include "image/client.h"
+#include "image/format.h"
 #include "libservices/path.h"
 
 enum {
 	MOUNT_PATH,
 	MOUNT_CONSISTENCY,
 	MOUNT_LOWER,
+	MOUNT_IMAGE,
 	MOUNT_UPPER,
 	MOUNT_SERVICE,
 	MOUNT_LOWER_SERVICE,
@@ -26,9 +29,8 @@ enum {
 	MOUNT_JSON,
 };
 
-/* Returns the first length bytes of path, normalized and kept in strings; or complains. */
-static const char *path_take(const struct dn_arguments *arguments, const char *path, size_t length,
-			     json_t *strings)
+const char *dn_tree_take_path(const struct dn_arguments *arguments, const char *path, size_t length,
+			      json_t *strings)
 {
 	struct dn_pathname given = dn_pathname("%.*s", (int)length, path), normal;
 
@@ -48,11 +50,11 @@ int dn_tree_take_union(const struct dn_arguments *arguments, const char *lowers,
 		       struct dn_tree *tree, json_t *strings)
 {
 	tree->consistency = upper ? DN_EXCLUSIVE : DN_IMMUTABLE;
-	if (upper && !(tree->upper = path_take(arguments, upper, strlen(upper), strings)))
+	if (upper && !(tree->upper = dn_tree_take_path(arguments, upper, strlen(upper), strings)))
 		return DN_EXIT_USAGE;
 	for (const char *next = lowers;; next++) {
 		size_t length = strcspn(next, ":");
-		const char *path = path_take(arguments, next, length, strings);
+		const char *path = dn_tree_take_path(arguments, next, length, strings);
 
 		if (!path)
 			return DN_EXIT_USAGE;
@@ -98,6 +100,29 @@ static int union_take(const struct dn_arguments *arguments, struct dn_mount_reco
 				  arguments->options[MOUNT_UPPER], &record->tree, strings);
 }
 
+/* The lowers are added once the pool is open. */
+static int image_take(const struct dn_arguments *arguments, struct dn_mount_record *record,
+		      json_t *strings)
+{
+	const char *const *options = arguments->options;
+	const char *upper = options[MOUNT_UPPER];
+
+	for (int option = MOUNT_PATH; option <= MOUNT_LOWER; option++)
+		if (options[option])
+			return dn_command_misused(arguments,
+						  "--image makes a union of its layers; drop --%s",
+						  arguments->command->options[option].name);
+	if (!dn_image_name_valid(options[MOUNT_IMAGE]))
+		return dn_command_misused(arguments, DN_BAD_IMAGE_NAME, options[MOUNT_IMAGE],
+					  DN_IMAGE_NAME_MAX);
+	record->holds_image = true;
+	record->tree.consistency = upper ? DN_EXCLUSIVE : DN_IMMUTABLE;
+	if (upper &&
+	    !(record->tree.upper = dn_tree_take_path(arguments, upper, strlen(upper), strings)))
+		return DN_EXIT_USAGE;
+	return 0;
+}
+
 static int plain_take(const struct dn_arguments *arguments, struct dn_mount_record *record,
 		      json_t *strings)
 {
@@ -106,14 +131,15 @@ static int plain_take(const struct dn_arguments *arguments, struct dn_mount_reco
 	int mode = name ? dn_consistency_parse(name) : DN_SHARED;
 
 	if (arguments->options[MOUNT_UPPER])
-		return dn_command_misused(arguments,
-					  "--upper needs --lower; for a plain mount, use --path");
+		return dn_command_misused(
+			arguments,
+			"--upper needs --lower or --image; for a plain mount, use --path");
 	if (mode < 0)
 		return dn_command_misused(
 			arguments, "bad --consistency '%s'; give shared, exclusive or immutable",
 			name);
 	record->tree.consistency = (enum dn_consistency)mode;
-	record->tree.path = path_take(arguments, path, strlen(path), strings);
+	record->tree.path = dn_tree_take_path(arguments, path, strlen(path), strings);
 	return record->tree.path ? 0 : DN_EXIT_USAGE;
 }
 
@@ -144,13 +170,15 @@ static int mount_make(const struct dn_arguments *arguments)
 	struct dn_mount_record record = {.point = point.text, .fuse = !options[MOUNT_NO_FUSE]};
 	json_auto_t *strings = json_array();
 	dn_pool_auto pool = DN_POOL_INIT;
+	dn_image_auto image = {0};
 	struct dn_error error;
 
 	if (options[MOUNT_JSON])
 		return dn_command_misused(arguments,
 					  "--json is for listing; drop it, or MOUNTPOINT");
-	if (options[MOUNT_LOWER] ? union_take(arguments, &record, strings)
-				 : plain_take(arguments, &record, strings))
+	if (options[MOUNT_IMAGE]   ? image_take(arguments, &record, strings)
+	    : options[MOUNT_LOWER] ? union_take(arguments, &record, strings)
+				   : plain_take(arguments, &record, strings))
 		return DN_EXIT_USAGE;
 	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record.tree))
 		return DN_EXIT_USAGE;
@@ -164,6 +192,9 @@ static int mount_make(const struct dn_arguments *arguments)
 
 	if (!status && options[MOUNT_TAKE_OVER])
 		status = dn_pool_take_over(&pool, &record, &error);
+	if (!status && options[MOUNT_IMAGE])
+		status = dn_image_put_under(&pool, options[MOUNT_IMAGE], &record.tree, &image,
+					    &error);
 	if (!status)
 		status = dn_pool_mount(&pool, &record, &error);
 	return dn_command_finish(status, &error);
@@ -214,6 +245,7 @@ const struct dn_command dn_command_mount = {
 					       "of a plain mount (default: shared)"},
 			[MOUNT_LOWER] = {"lower", "P[:P...]",
 					 "a union's unchanging layers, top first"},
+			[MOUNT_IMAGE] = {"image", "NAME", "or the layers of an image"},
 			[MOUNT_UPPER] = {"upper", "P",
 					 "where a union's changes go; else it is read-only"},
 			DN_TREE_SERVICE_OPTIONS(MOUNT_SERVICE),

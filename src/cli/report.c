@@ -90,6 +90,7 @@ static json_t *tree_cell(const json_t *mount)
 {
 	const char *service = json_string_value(json_object_get(mount, "service")) ?: DN_FS_DEFAULT;
 	const char *lower_service = json_string_value(json_object_get(mount, "lower_service"));
+	const char *image = json_string_value(json_object_get(mount, "image"));
 	const json_t *lower;
 	char *text = NULL;
 	size_t size, i;
@@ -99,13 +100,15 @@ static json_t *tree_cell(const json_t *mount)
 		return NULL;
 	if (json_is_string(json_object_get(mount, "path")))
 		fprintf(stream, "--path %s", text_of(mount, "path"));
-	json_array_foreach(json_object_get(mount, "lower"), i, lower)
+	if (image)
+		fprintf(stream, "--image %s", image);
+	json_array_foreach(image ? NULL : json_object_get(mount, "lower"), i, lower)
 		fprintf(stream, "%s%s", i ? ":" : "--lower ", json_string_value(lower));
 	if (json_is_string(json_object_get(mount, "upper")))
 		fprintf(stream, " --upper %s", text_of(mount, "upper"));
 	if (strcmp(service, DN_FS_DEFAULT))
 		fprintf(stream, " --service %s", service);
-	if (lower_service && strcmp(lower_service, service))
+	if (!image && lower_service && strcmp(lower_service, service))
 		fprintf(stream, " --lower-service %s", lower_service);
 	if (json_is_false(json_object_get(mount, "fuse")))
 		fprintf(stream, " --no-fuse");

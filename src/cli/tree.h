@@ -4,6 +4,10 @@
 #include "cli/command.h"
 #include "engine/mount_record.h"
 
+/* Returns the first length bytes of path, normalized and kept in strings; or complains. */
+const char *dn_tree_take_path(const struct dn_arguments *arguments, const char *path, size_t length,
+			      json_t *strings);
+
 /* upper may be NULL. The paths are kept in strings, an array. Returns 0, or complains and returns
  * DN_EXIT_USAGE. Defined in mount.c. */
 int dn_tree_take_union(const struct dn_arguments *arguments, const char *lowers, const char *upper,

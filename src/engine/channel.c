@@ -186,12 +186,17 @@ int dn_channel_post(struct dn_channel *channel, const char *request, json_t *arg
 int dn_channel_call(struct dn_channel *channel, const char *request, json_t *arguments, int fd,
 		    json_t **result, struct dn_error *error)
 {
+	int status = dn_channel_post(channel, request, arguments, fd, error);
+
+	return status < 0 ? status : dn_channel_await(channel, result, error);
+}
+
+int dn_channel_await(struct dn_channel *channel, json_t **result, struct dn_error *error)
+{
 	json_auto_t *reply = NULL;
 	const char *text;
-	int code, status = dn_channel_post(channel, request, arguments, fd, error);
+	int code, status;
 
-	if (status < 0)
-		return status;
 	do
 		status = dn_wait_readable(channel->socket, channel->timeout_ms);
 	while (status == -ETIMEDOUT && channel->patient && channel->patient(channel));

@@ -51,6 +51,9 @@ int dn_channel_call(struct dn_channel *channel, const char *request, json_t *arg
 int dn_channel_post(struct dn_channel *channel, const char *request, json_t *arguments, int fd,
 		    struct dn_error *error);
 
+/* Waits for the reply to a request that was posted, as dn_channel_call() does. */
+int dn_channel_await(struct dn_channel *channel, json_t **result, struct dn_error *error);
+
 /* Whether to try again what failed with status: yes if the service died, but not for ever. */
 bool dn_channel_retry(int status, int *tries);
 

@@ -49,12 +49,12 @@ json_t *dn_tree_to_json(const struct dn_tree *tree)
 	for (size_t i = 0; i < tree->lower_count; i++)
 		if (json_array_append_new(lowers, json_string(tree->lowers[i])) < 0)
 			return NULL;
-	return json_pack("{ss, ss?, sO, ss?, ss, sb, ss, ss?}", "type",
+	return json_pack("{ss, ss?, sO, ss?, ss, sb, ss, ss?, ss?}", "type",
 			 tree->path ? "plain" : "union", "path", tree->path, "lower", lowers,
 			 "upper", tree->upper, "consistency",
 			 dn_consistency_name(tree->consistency), "read_only", tree->read_only,
 			 "service", dn_tree_service(tree), "lower_service",
-			 tree->path ? NULL : dn_tree_lower_service(tree));
+			 tree->path ? NULL : dn_tree_lower_service(tree), "image", tree->image);
 }
 
 int dn_tree_parse(json_t *json, struct dn_tree *tree)
@@ -68,6 +68,7 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 	tree->lower_service = json_string_value(json_object_get(json, "lower_service"));
 	tree->path = json_string_value(json_object_get(json, "path"));
 	tree->upper = json_string_value(json_object_get(json, "upper"));
+	tree->image = json_string_value(json_object_get(json, "image"));
 	tree->lower_count = json_array_size(lowers);
 	if (mode < 0 || tree->lower_count > DN_LOWERS_MAX ||
 	    (tree->path ? tree->lower_count || tree->upper : !tree->lower_count))
@@ -87,6 +88,8 @@ json_t *dn_mount_record_to_json(const struct dn_mount_record *record)
 				      record->fuse, "id", record->id, "origin", record->origin,
 				      "dev", (json_int_t)record->dev);
 
+	if (record->holds_image)
+		json_object_set_new(json, "holds_image", json_true());
 	if (json_object_update_new(json, dn_tree_to_json(&record->tree)) < 0)
 		return NULL;
 	return json_incref(json);
@@ -101,6 +104,7 @@ int dn_mount_record_parse(json_t *json, struct dn_mount_record *record)
 			"id", &record->id, "dev", &dev) < 0)
 		return -EBADMSG;
 	record->origin = json_string_value(json_object_get(json, "origin"));
+	record->holds_image = json_is_true(json_object_get(json, "holds_image"));
 	record->fuse = fuse;
 	record->dev = (dev_t)dev;
 	return dn_tree_parse(json, &record->tree);

@@ -22,6 +22,7 @@ struct dn_tree {
 	const char *upper; /* or NULL */
 	const char *lowers[DN_LOWERS_MAX];
 	size_t lower_count;
+	const char *image; /* the name of the image that the lowers are, or NULL */
 };
 
 struct dn_mount_record {
@@ -30,6 +31,7 @@ struct dn_mount_record {
 	const char *origin;
 	const char *point;
 	struct dn_tree tree;
+	bool holds_image; /* the service keeps the tree's image for it */
 	bool fuse;
 	dev_t dev; /* of the kernel's mount */
 };

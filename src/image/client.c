@@ -1,6 +1,7 @@
 #include "image/client.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "engine/channel.h"
 
@@ -45,6 +46,23 @@ int dn_image_find(const struct dn_pool *pool, const char *name, struct dn_image 
 		  struct dn_error *error)
 {
 	return image_ask(pool, "image-find", json_pack("{ss}", "name", name), image, error);
+}
+
+int dn_image_put_under(const struct dn_pool *pool, const char *name, struct dn_tree *tree,
+		       struct dn_image *image, struct dn_error *error)
+{
+	int status = image_ask(pool, "image-find",
+			       json_pack("{ss?, ss?, ss?}", "name", name, "upper", tree->upper,
+					 "service", tree->service),
+			       image, error);
+
+	if (status < 0)
+		return status;
+	tree->image = image->tree.image;
+	tree->lower_service = image->tree.lower_service;
+	tree->lower_count = image->tree.lower_count;
+	memcpy(tree->lowers, image->tree.lowers, sizeof(tree->lowers));
+	return 0;
 }
 
 int dn_image_hold(const struct dn_pool *pool, const char *name, const char *upper, const char *user,

@@ -12,6 +12,7 @@
 #include "common/util.h"
 #include "engine/channel.h"
 #include "engine/handover.h"
+#include "service/images.h"
 
 /* Less than a command waits, so that it learns the reason. */
 #define READY_TIMEOUT_MS 10000
@@ -38,6 +39,13 @@ static const struct request {
 	{"container-remove", dn_request_container_remove, false},
 	{"check", dn_request_check, false},
 	{"flatten", dn_request_flatten, false},
+	{"image-find", dn_request_image_find, false},
+	{"image-list", dn_request_image_list, false},
+	{"image-hold", dn_request_image_hold, false},
+	{"image-release", dn_request_image_release, false},
+	{"image-import", dn_request_image_import, false},
+	{"image-remove", dn_request_image_remove, false},
+	{"image-prune", dn_request_image_prune, false},
 	{"warm", dn_request_warm, false},
 };
 
