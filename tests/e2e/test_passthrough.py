@@ -3,13 +3,16 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import AS_NOBODY, PYTHON, Backend, Pool, Program, Site, wait_until
+from harness.host import is_alive, process_field
 
+CAP_SYS_ADMIN = 21
 MIB = 1 << 20
 OLD = bytes(range(256)) * 64
 
@@ -146,6 +149,23 @@ def test_without_passthrough_each_clone_reads_its_own_copy(
 
     assert reads(pool) > 0
     assert (shared(pool)["files"] > 0) == (why == "too large")
+
+
+def test_the_registrar_is_confined_and_can_be_done_without(
+    site: Site, dir_pool: Pool, image: Path
+) -> None:
+    service, root = dir_pool.service_pid, clone(dir_pool)
+    [pid] = (pid for pid in site.processes() if process_field(pid, "PPid") == str(service))
+    echoing(site, root).finish()
+    assert int(process_field(pid, "CapPrm"), 16) == 1 << CAP_SYS_ADMIN
+    assert process_field(pid, "Seccomp") == "2"
+    wait_until(lambda: os.listdir(f"/proc/{pid}/fd") == ["0"], "it holds only its socket")
+
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid), "it has died")
+
+    assert not share_libc(site, [root, clone(dir_pool, "b")])
+    assert "will do without passthrough" in site.logs()
 
 
 @pytest.mark.parametrize("reader_on", ["fuse", "ring"])

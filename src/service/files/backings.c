@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
+#include "common/log.h"
 #include "common/util.h"
 
 /* A larger file is fetched whole only once a second mount wants it: a program may touch little of
@@ -306,8 +307,10 @@ static uint32_t grant_make(struct dn_backings *backings, struct dn_backing *back
 	pthread_mutex_lock(&backings->lock);
 	if (id <= 0) {
 		/* It refuses us, and would refuse every other file. */
-		if (id == -EPERM)
+		if (id == -EPERM) {
+			dn_log("backing files are refused, so a mount will do without passthrough");
 			backings->kernels[mount] = NULL;
+		}
 		dn_slots_give(&backings->grant_slots, index);
 		return 0;
 	}
@@ -391,11 +394,12 @@ void dn_backings_close(struct dn_backings *backings)
 {
 	struct dn_backing *backing, *next;
 
-	if (backings->lender)
+	if (backings->lender) {
 		backings->lender->watch(backings->lender, NULL, NULL);
-	DL_FOREACH_SAFE(backings->by_age, backing, next) {
-		backing->grants = NULL; /* their records stay */
-		backing_free(backings, backing);
+		DL_FOREACH_SAFE(backings->by_age, backing, next) {
+			backing->grants = NULL; /* their records stay */
+			backing_free(backings, backing);
+		}
 	}
 	dn_table_clear(&backings->by_key, NULL, NULL);
 	dn_slots_destroy(&backings->grant_slots);

@@ -31,7 +31,7 @@ static struct rig {
 static int borrow(struct dn_lender *self, uint64_t bytes)
 {
 	(void)self;
-	if ((rig->lent_bytes += bytes) <= ROOM_FILES * FILE_BYTES)
+	if (atomic_fetch_add(&rig->lent_bytes, bytes) + bytes <= ROOM_FILES * FILE_BYTES)
 		return 0;
 	rig->lent_bytes -= bytes;
 	return -ENOSPC;
