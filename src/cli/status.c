@@ -91,6 +91,18 @@ static json_t *confinement_text(const json_t *confinement)
 			    count);
 }
 
+static json_t *stuck_text(const json_t *report)
+{
+	const json_t *stuck = json_object_get(report, "stuck");
+	const char *path = json_string_value(json_object_get(stuck, "path"));
+
+	return json_sprintf("%s%s%s has waited %lld s for the backend; calls stuck: %lld",
+			    json_string_value(json_object_get(stuck, "operation")),
+			    path ? " of " : "", path ? path : "",
+			    figure(report, "stuck", "age_ms") / 1000,
+			    figure(report, "stuck", "calls"));
+}
+
 static int report_print(const json_t *report)
 {
 	const json_t *service = json_object_get(report, "service");
@@ -102,6 +114,8 @@ static int report_print(const json_t *report)
 	row_add(rows, "State:", dn_report_text(report, "state"));
 	if (json_is_string(json_object_get(service, "waiting_for")))
 		row_add(rows, "Waiting for:", dn_report_text(service, "waiting_for"));
+	if (json_is_object(json_object_get(report, "stuck")))
+		row_add(rows, "Stuck:", stuck_text(report));
 	row_add(rows, "Backend:", dn_report_backend(report));
 	row_add(rows, "Cores:", dn_report_text(report, "cpus"));
 	row_add(rows, "Memory:", dn_report_size(report, "memory_bytes"));

@@ -7,6 +7,8 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/thread.h"
+#include "engine/events.h"
+#include "engine/handover.h"
 #include "libservices/ceph/ceph.h"
 #include "libservices/dir/dir.h"
 #include "libservices/watched.h"
@@ -46,6 +48,37 @@ void dn_fs_free(struct dn_fs *fs)
 	free(fs);
 }
 
+/* In the keeper, from an eviction until the backend is open again. */
+static struct dn_pathname eviction_name(const struct dn_fs *fs)
+{
+	return dn_pathname("eviction/%u", fs->number);
+}
+
+/* An eviction takes what a death would, so the next service recovers from it in the same way: it
+ * settles the calls in flight, and checks that its trees are still the pool's before it writes. */
+static _Noreturn void eviction_suffer(void *context)
+{
+	static atomic_flag leaving = ATOMIC_FLAG_INIT;
+	const struct dn_fs *fs = context;
+
+	while (atomic_flag_test_and_set(&leaving))
+		pause();
+	dn_event(&fs->service->pool, "eviction", "Ceph has evicted the client of service '%s'",
+		 fs->name);
+	/* Only the name matters. */
+	dn_keeper_put(fs->service->keeper, eviction_name(fs).text, STDERR_FILENO);
+	_exit(DN_EXIT_EVICTED);
+}
+
+static void eviction_conclude(const struct dn_fs *fs)
+{
+	if (dn_keeper_get(fs->service->keeper, eviction_name(fs).text) < 0)
+		return;
+	dn_event(&fs->service->pool, "reconnection", "service '%s' has a new Ceph session",
+		 fs->name);
+	dn_keeper_drop(fs->service->keeper, eviction_name(fs).text);
+}
+
 /* An impatient caller has a command waiting for it, which may ask for a new directory. */
 static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 {
@@ -60,6 +93,8 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 		.session = config->session,
 		.create = !patient,
 		.timeout_s = patient ? 0 : CONNECT_TIMEOUT_S,
+		.evicted = eviction_suffer,
+		.evicted_context = fs,
 	};
 	struct dn_layer *backend;
 	int status = config->ceph ? dn_ceph_create(&ceph, &backend, error)
@@ -82,6 +117,7 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 					  .keeper = fs->service->keeper,
 				  });
 	fs->backend = backend;
+	eviction_conclude(fs);
 	return 0;
 }
 

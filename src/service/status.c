@@ -1,11 +1,15 @@
 /* The status request. It waits for no backend, and so answers while everything else is stuck. */
 #include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/pulse.h"
 #include "service/control.h"
 #include "service/instance.h"
 #include "service/privileges.h"
 
 /* A restart usually takes less, and then the caller is spared a report without figures. */
 #define READY_GRACE_MS 500
+/* A call that has waited this long for a backend is stuck. */
+#define STUCK_NS DN_NS_PER_S
 
 static const char *instance_state(const struct dn_instance *instance)
 {
@@ -120,6 +124,27 @@ static json_t *figures_describe(const struct dn_service *service)
 			 (json_int_t)files->nodes, "handles", (json_int_t)files->handles);
 }
 
+/* Returns NULL if no call is stuck. */
+static json_t *stuck_describe(const struct dn_service *service)
+{
+	uint64_t now_ns = dn_monotonic_ns();
+	struct dn_pulse_wait oldest;
+	unsigned count = dn_pulse_waits(now_ns - STUCK_NS, &oldest);
+	char path[PATH_MAX];
+
+	if (!count)
+		return NULL;
+
+	bool named =
+		service->ready && dn_files_name(service->files, oldest.node, path, sizeof(path));
+
+	if (named)
+		dn_store_make_acceptable(path);
+	return json_pack("{si, ss, ss?, sI}", "calls", count, "operation", oldest.operation, "path",
+			 named ? path : NULL, "age_ms",
+			 (json_int_t)((now_ns - oldest.since_ns) / DN_NS_PER_MS));
+}
+
 static json_t *service_describe(const struct dn_service *service)
 {
 	bool ready = service->ready;
@@ -127,11 +152,11 @@ static json_t *service_describe(const struct dn_service *service)
 					  ? service->waiting_for.text
 					  : "its backend";
 
-	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, sn, sn, so}", "state",
+	return json_pack("{ss, s{si, sI, ss?}, sn, sn, sn, sn, sn, so?, so}", "state",
 			 ready ? "running" : "starting", "service", "pid", getpid(), "restarts",
 			 (json_int_t)service->restarts, "waiting_for", ready ? NULL : waiting_for,
-			 "calls", "fuse", "hand_overs", "files", "cache", "mounts",
-			 mounts_describe(service));
+			 "calls", "fuse", "hand_overs", "files", "cache", "stuck",
+			 stuck_describe(service), "mounts", mounts_describe(service));
 }
 
 int dn_request_status(struct dn_control_call *call)

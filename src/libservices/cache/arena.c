@@ -162,7 +162,8 @@ static int index_create(struct dn_arena *arena, uint64_t segment_bytes, uint32_t
 		hint_shift++;
 
 	size_t size = sizeof(*arena->index) + block_count * sizeof(struct dn_page_block) +
-		      bucket_count * sizeof(*arena->buckets);
+		      dn_round_up(bucket_count * sizeof(*arena->buckets), DN_CACHE_LINE) +
+		      DN_PAGE_LEASES * sizeof(struct dn_page_lease);
 	int status =
 		dn_region_create(&arena->index_region, "danaus-index", size, DN_REGION_PUBLISHED);
 

@@ -33,6 +33,8 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 	pthread_mutex_init(&cache->branches_lock, NULL);
 	pthread_mutex_init(&cache->lock, NULL);
 	pthread_cond_init(&cache->progress, NULL);
+	pthread_mutex_init(&cache->leases.lock, NULL);
+	pthread_cond_init(&cache->leases.gone, NULL);
 	pthread_condattr_init(&monotonic);
 	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
 	pthread_cond_init(&cache->flusher_work, &monotonic);
@@ -215,6 +217,7 @@ static int branch_create(struct dn_cache *cache, const char *path, enum dn_consi
 	branch->layer.ops = mode == DN_SHARED ? &cache_shared_ops : &cache_cached_ops;
 	branch->layer.stable = mode != DN_SHARED;
 	branch->layer.read_only = mode == DN_IMMUTABLE || cache->backend->read_only;
+	branch->layer.realm = cache->backend->realm;
 	branch->cache = cache;
 	branch->mode = mode;
 	branch->tag = dn_cache_tree_tag(path);

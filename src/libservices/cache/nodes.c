@@ -82,6 +82,19 @@ static struct node *node_create(struct dn_cache *cache, struct dn_node *lower,
 	return node;
 }
 
+/* As a deleted file, it is in no table, and goes with its last reference. */
+struct node *cache_node_create_apart(struct dn_cache *cache, struct dn_node *lower,
+				     const struct dn_attr *attr)
+{
+	struct node *node = node_create(cache, lower, attr);
+
+	if (node) {
+		node->deleted = true;
+		LOWER(node, get);
+	}
+	return node;
+}
+
 static uint64_t *departure_of(struct dn_cache *cache, uint64_t ino)
 {
 	return &cache->departed_at[dn_mix(ino) % DN_COUNT(cache->departed_at)];

@@ -11,6 +11,7 @@
 #include "libservices/cache/bounce.h"
 #include "libservices/cache/cache.h"
 #include "libservices/cache/crew.h"
+#include "libservices/cache/leases.h"
 #include "libservices/cache/ledger.h"
 #include "libservices/cache/pool.h"
 
@@ -23,6 +24,7 @@ struct branch {
 	struct node *root;	    /* of any other */
 	struct branch *next;	    /* the cache's branches_lock guards these three */
 	unsigned openers;
+	size_t leases; /* that have not been disposed of; guarded by their lock */
 	enum dn_retention retention;
 	/* Failures to write back, guarded by the cache's lock. */
 	int error;
@@ -88,6 +90,7 @@ struct dn_cache {
 	struct pool pool;
 	struct bounce_store bounces;
 	struct crew readers, writers;
+	struct leases leases;
 	struct dn_region ledger_region;
 	struct ledger *ledger;
 	_Atomic uint64_t fetched_bytes, flushed_bytes, name_bytes;
@@ -159,6 +162,9 @@ uint64_t cache_nodes_stamp(struct dn_cache *cache);
 /* Trades the reference to lower, even on failure, for one to its node. branch may be NULL. */
 int cache_node_obtain(struct dn_cache *cache, struct branch *branch, struct dn_node *lower,
 		      struct dn_attr *attr, uint64_t stamp, struct node **node);
+/* A node that only its creator can find, to be read and never changed; or NULL. */
+struct node *cache_node_create_apart(struct dn_cache *cache, struct dn_node *lower,
+				     const struct dn_attr *attr);
 /* Returns a reference, or NULL. */
 struct node *cache_node_find(struct dn_cache *cache, const struct branch *branch, uint64_t ino);
 void cache_node_put(struct node *node);
