@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "engine/events.h"
+#include "service/images.h"
 
 /* How long to wait for another request to let go of an instance. */
 #define HOLD_TIMEOUT_MS 3000
@@ -70,6 +71,7 @@ static void instance_forget(struct dn_instance *instance)
 {
 	struct dn_service *service = instance->service;
 
+	dn_images_mount_release(service, &instance->record);
 	dn_mount_record_delete(&service->pool, instance->slot);
 	dn_hold_forget(service->keeper, instance->record.id);
 	pthread_mutex_lock(&service->lock);
@@ -149,6 +151,8 @@ static int instance_build(struct dn_instance *instance, struct dn_control_call *
 	if (!status)
 		status = dn_stack_open(service, &instance->stack, &record->tree, record->point,
 				       !record->origin, error);
+	if (!status)
+		status = dn_images_mount_hold(service, record, error);
 	/* Asked after the likeliest wait, and while the directories that we made are still empty. A
 	 * command that gave up has sent mount-withdraw. One that was killed has not, and the
 	 * kernel's mount is still there to be served. */

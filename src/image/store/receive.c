@@ -259,8 +259,11 @@ static int image_stage(struct import *import, const struct object *image)
 static int format_write(struct import *import)
 {
 	UNION_REF(root, import->work.layer);
-	int status = image_store_dir(import->store, "", false, &root);
+	/* The trash too, so that no later refusal need add anything. */
+	int status = image_store_dir(import->store, STORE_TRASH, true, &root);
 
+	if (!status)
+		status = image_store_dir(import->store, "", false, &root);
 	if (!status)
 		status = image_note_write(&root, STORE_FORMAT,
 					  json_pack("{si, sb}", "version", DN_IMAGES_VERSION,
