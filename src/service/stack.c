@@ -226,6 +226,8 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 	for (size_t i = 0; !status && i < tree->lower_count; i++)
 		status = branch_open(stack->lower_fs, use_get(tree, i), false, &stack->lowers[i],
 				     error);
+	for (size_t i = 0; !status && tree->image && i < tree->lower_count; i++)
+		dn_cache_branch_retain(stack->lowers[i], DN_RETAIN_ALWAYS);
 	if (!status && upper && create)
 		stack->found_length = found_measure(stack->fs->backend, upper);
 	if (!status && dn_tree_exclusive_path(tree))
