@@ -102,6 +102,8 @@ def obey(verb: str, *words: str) -> None:
         print(lock(verb, words[0], words[1], *map(int, words[2:])))
     elif verb == "open":
         print(call("open", os.fsencode(words[0]), int(words[1])))
+    elif verb == "write":
+        print(call("write", int(words[0]), b"x", ctypes.c_size_t(1)))
     elif verb == "crowd":
         crowd(words[0], int(words[1]))
     elif verb == "contend":

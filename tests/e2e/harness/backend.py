@@ -89,6 +89,10 @@ class Cluster:
         finally:
             os.kill(pid, signal.SIGCONT)
 
+    def fault(self, *words: str) -> None:
+        """A verb of scripts/dev-ceph, for a private cluster."""
+        subprocess.run([SOURCE / "scripts/dev-ceph", *words, self.home], check=True, timeout=150)
+
     def _mds_ask(self, *words: str) -> bytes:
         command = ["ceph", "--admin-daemon", f"{self.home}/mds.asok", *words]
         return subprocess.run(command, check=True, timeout=120, capture_output=True).stdout
@@ -108,8 +112,8 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def _cluster_home(scratch: Path) -> Iterator[Path]:
-    if given := os.environ.get("DANAUS_DEV_CEPH"):
+def _cluster_home(scratch: Path, private: bool) -> Iterator[Path]:
+    if not private and (given := os.environ.get("DANAUS_DEV_CEPH")):
         yield Path(given)
         return
     script, home = SOURCE / "scripts/dev-ceph", scratch / "ceph"
@@ -138,9 +142,9 @@ def _ceph_fuse(home: Path, view: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def cluster_open() -> Iterator[Cluster]:
-    """The cluster that $DANAUS_DEV_CEPH names, or else a new one."""
+def cluster_open(private: bool = False) -> Iterator[Cluster]:
+    """The cluster that $DANAUS_DEV_CEPH names, unless it is to be private; or else a new one."""
     with tempfile.TemporaryDirectory(prefix="danaus-e2e-") as name:
         scratch = Path(name).resolve()
-        with _cluster_home(scratch) as home, _ceph_fuse(home, scratch / "view"):
+        with _cluster_home(scratch, private) as home, _ceph_fuse(home, scratch / "view"):
             yield Cluster(home, scratch / "view")

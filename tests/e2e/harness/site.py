@@ -9,6 +9,7 @@ import json
 import os
 import re
 import secrets
+import select
 import shutil
 import signal
 import subprocess
@@ -47,6 +48,14 @@ class Program:
         line = self.process.stdout.readline()
         assert line, f"it ended early: {self.finish(check=False)}"
         return line.rstrip("\n")
+
+    def has_spoken(self, timeout_s: float = 0) -> bool:
+        return bool(select.select([self.process.stdout], [], [], timeout_s)[0])
+
+    def is_stuck_at(self, line: str) -> bool:
+        """Says the line. If the answer takes more than a moment, that is left to be heard."""
+        self.say(line)
+        return not (self.has_spoken(0.5) and self.hear())
 
     def finish(self, check: bool = True) -> Result:
         """Closes its input, and waits."""
