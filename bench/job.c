@@ -3,9 +3,11 @@
  *   bench-job fill FILE MIB         makes a file
  *   bench-job append FILE           opens it, appends 1 MiB and closes it
  *   bench-job read FILE MIB         reads and checks all of it
- *   bench-job folder DIR COUNT      fills a directory, then times listing and removing it, per
- * entry bench-job start PROGRAM COUNT   starts a program and waits for it: the median bench-job
- * pass FILE COUNT       a system call on an open file: the best of COUNT batches
+ *   bench-job folder DIR COUNT      fills a directory, then lists and removes it: per entry
+ *   bench-job start PROGRAM COUNT   starts a program and waits for it: the median
+ *   bench-job cat FILE COUNT        likewise cat(1), on that file
+ *   bench-job pass FILE COUNT       a read of one byte: the best of COUNT batches
+ *   bench-job stat FILE COUNT       likewise a stat
  */
 #include <dirent.h>
 #include <err.h>
@@ -110,16 +112,17 @@ static int by_value(const void *a, const void *b)
 	       (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static double start(const char *program, size_t count)
+static double time_starts(const char *program, const char *operand, size_t count)
 {
+	char *line[] = {(char *)program, (char *)operand, NULL};
+
 	count = dn_min(count, CHUNK / sizeof(*words));
 	for (size_t i = 0; i < count; i++) {
 		uint64_t start_ns = dn_monotonic_ns();
 		int status;
 		pid_t child;
 
-		if (posix_spawn(&child, program, NULL, NULL, (char *[]){(char *)program, NULL},
-				environ) ||
+		if (posix_spawn(&child, program, NULL, NULL, line, environ) ||
 		    waitpid(child, &status, 0) < 0 || status)
 			errx(1, "%s failed", program);
 		words[i] = dn_monotonic_ns() - start_ns;
@@ -128,7 +131,29 @@ static double start(const char *program, size_t count)
 	return (double)words[count >> 1];
 }
 
-static double pass(const char *path, size_t batches)
+static double start(const char *program, size_t count)
+{
+	return time_starts(program, NULL, count);
+}
+
+static double cat(const char *path, size_t count)
+{
+	return time_starts("/bin/cat", path, count);
+}
+
+static void read_byte(int fd, const char *path)
+{
+	moved(read(fd, words, 1), 1, "read", path);
+}
+
+static void stat_path(int fd, const char *path)
+{
+	(void)fd;
+	if (stat(path, &(struct stat){0}) < 0)
+		err(1, "cannot stat %s", path);
+}
+
+static double time_calls(void (*call)(int fd, const char *path), const char *path, size_t batches)
 {
 	int fd = file_open(path, O_RDONLY);
 	uint64_t best_ns = UINT64_MAX;
@@ -137,10 +162,20 @@ static double pass(const char *path, size_t batches)
 		uint64_t start_ns = dn_monotonic_ns();
 
 		for (int i = 0; i < PASS_BATCH; i++)
-			moved(read(fd, words, 1), 1, "read", path);
+			call(fd, path);
 		best_ns = dn_min(best_ns, dn_monotonic_ns() - start_ns);
 	}
 	return (double)best_ns / PASS_BATCH;
+}
+
+static double pass(const char *path, size_t batches)
+{
+	return time_calls(read_byte, path, batches);
+}
+
+static double stats(const char *path, size_t batches)
+{
+	return time_calls(stat_path, path, batches);
 }
 
 int main(int argc, char **argv)
@@ -148,8 +183,8 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		double (*run)(const char *path, size_t amount);
-	} jobs[] = {{"fill", fill},	{"append", append}, {"read", read_whole},
-		    {"folder", folder}, {"start", start},   {"pass", pass}};
+	} jobs[] = {{"fill", fill},   {"append", append}, {"read", read_whole}, {"folder", folder},
+		    {"start", start}, {"cat", cat},	  {"pass", pass},	{"stat", stats}};
 
 	words = chunk_allocate();
 	for (size_t i = 0; (argc == 3 || argc == 4) && i < DN_COUNT(jobs); i++) {
@@ -160,5 +195,5 @@ int main(int argc, char **argv)
 				   argc == 4 ? number_parse(argv[3], 1, 1e9, "the amount") : 1));
 		return 0;
 	}
-	errx(2, "usage: bench-job fill|append|read|folder|start|pass PATH [AMOUNT]");
+	errx(2, "usage: bench-job fill|append|read|folder|start|cat|pass|stat PATH [AMOUNT]");
 }

@@ -27,6 +27,7 @@ def run(options: argparse.Namespace) -> None:
         local = bed.scratch / "file"
         for path in local, image / "file":
             job([], "fill", path, FILE_MIB)
+            path.with_name("empty").touch()
         pool = bed.create_pool("--cache", f"{2 * FILE_MIB}M")
         cached = bed.mount_union(pool, "/image") / "file"
         job(pool.exec_prefix, "read", cached, FILE_MIB)
@@ -36,7 +37,13 @@ def run(options: argparse.Namespace) -> None:
             return medians(options.repeats, *samplers)
 
         start, start_with = both("start", shutil.which("true"), 300)
-        call, call_with = both("pass", "/dev/zero", 500)
+        cat, cat_with = medians(
+            options.repeats,
+            partial(job, [], "cat", local.with_name("empty"), 300),
+            partial(job, pool.exec_prefix, "cat", cached.with_name("empty"), 300),
+        )
+        call, call_with = both("pass", "/dev/zero", 300)
+        stat, stat_with = both("stat", "/dev/zero", 300)
         ext4, ours = medians(
             options.repeats,
             partial(job, [], "read", local, FILE_MIB),
@@ -45,8 +52,12 @@ def run(options: argparse.Namespace) -> None:
         figures = [
             Figure("start and end a process", start / 1e6, "ms"),
             Figure("  added by the library", (start_with - start) / 1e6, "ms", at_most=1),
+            Figure("cat an empty file: ext4", cat / 1e6, "ms"),
+            Figure("  added by the library, which attaches", (cat_with - cat) / 1e6, "ms"),
             Figure("read a byte of /dev/zero", call, "ns"),
             Figure("  added by the library", call_with - call, "ns", at_most=30),
+            Figure("stat /dev/zero", stat, "ns"),
+            Figure("  added by the library", stat_with - stat, "ns", at_most=30),
             Figure(f"a new process reads {FILE_MIB} MiB, cached: ext4", ext4 / 1e6, "ms"),
             Figure("  Danaus's rate over that", ext4 / ours, "x", at_least=0.7),
         ]
