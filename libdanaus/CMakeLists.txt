@@ -13,8 +13,7 @@ target_link_libraries(dn_front PUBLIC dn_freestanding)
 
 add_library(danaus-preload SHARED
   preload/callers.c preload/dlopen.c preload/filter.c preload/legacy.c preload/main.c
-  preload/screen.c)
-set_source_files_properties(preload/screen.c PROPERTIES COMPILE_OPTIONS -mgeneral-regs-only)
+  preload/screen.S)
 target_link_libraries(danaus-preload PRIVATE dn_front dn_hook dn_runtime)
 
 # This one uses the C library, so it takes the objects without their flags.

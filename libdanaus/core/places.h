@@ -37,6 +37,7 @@ struct dn_cover {
 
 struct dn_places {
 	uint32_t count, cover_count, text_size;
+	uint64_t initials; /* dn_initial_bit() of each path that a place has ever had here */
 	struct dn_place places[DN_PLACES_MAX];
 	struct dn_cover covers[DN_COVERS_MAX];
 	char text[DN_PLACES_TEXT_BYTES]; /* its last byte is always NUL */
@@ -45,6 +46,12 @@ struct dn_places {
 static inline uint64_t dn_cover_bit(const char *name, size_t length)
 {
 	return (uint64_t)1 << ((uint8_t)name[0] + 5 * (uint8_t)name[length - 1] + 11 * length) % 64;
+}
+
+/* name is the first component of an absolute path. */
+static inline uint64_t dn_initial_bit(const char *name)
+{
+	return (uint64_t)1 << (uint8_t)*name % 64;
 }
 
 static inline const char *dn_place_path(const struct dn_places *map, const struct dn_place *place)

@@ -115,6 +115,7 @@ static bool add_text(struct dn_places *map, const char *text, uint32_t *at)
 
 static void add_place(struct dn_places *map, struct dn_place place, const char *path)
 {
+	map->initials |= *path ? dn_initial_bit(path + 1) : UINT64_MAX;
 	if (map->count < DN_PLACES_MAX && add_text(map, path, &place.path_at))
 		map->places[map->count++] = place;
 }

@@ -42,7 +42,7 @@ struct dn_file {
 	bool is_orphan; /* it was released although references to it remain */
 };
 
-/* Its fields are table.c's. It is here so that the test for another's descriptor can be inlined. */
+/* Its fields are table.c's. It is here for the tests that every call makes. */
 struct dn_table {
 	_Atomic int count;
 	_Atomic int end;	 /* no slot from here on was ever used */

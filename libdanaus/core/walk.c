@@ -95,7 +95,8 @@ static long begin(struct walk *walk, int dirfd, uint32_t generation)
 	struct dn_anchor anchor;
 
 	if (*walk->rest == '/')
-		return enter(walk, "", 0);
+		return map->initials & dn_initial_bit(skip_filler(walk->rest)) ? enter(walk, "", 0)
+									       : DN_ELSEWHERE;
 
 	struct dn_file *file = dn_table_get(dirfd == AT_FDCWD ? dn_host.working_directory : dirfd);
 

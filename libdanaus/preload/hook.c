@@ -20,6 +20,11 @@
 
 #ifdef __x86_64__
 
+enum {
+	PAGE_BYTES = 4096,
+	POPULATE_WRITE = 23, /* for madvise(2), from Linux 5.14 */
+};
+
 struct library {
 	struct dn_object object;
 	const Elf64_Phdr *code;
@@ -141,6 +146,32 @@ static void for_wanted_sites(const struct library *library,
 			act(library, &library->plan->sites[i], slot++);
 }
 
+/* It costs less than a fault for each page, and may fail. */
+static void populate(uintptr_t start, size_t size)
+{
+	if (size > PAGE_BYTES)
+		dn_sys(SYS_madvise, start, size, POPULATE_WRITE);
+}
+
+static void copy_pages(const struct library *library)
+{
+	uintptr_t start = 0, end = 0;
+
+	for (uint32_t i = 0; i < library->plan->site_count; i++) {
+		const struct dn_plan_site *site = &library->plan->sites[i];
+		uintptr_t page = (uintptr_t)window_of(library, site) & -(uintptr_t)PAGE_BYTES;
+
+		if (!is_wanted(site))
+			continue;
+		if (page > end) {
+			populate(start, end - start);
+			start = page;
+		}
+		end = page + PAGE_BYTES;
+	}
+	populate(start, end - start);
+}
+
 static int patch_code(const struct library *library)
 {
 	uintptr_t start = library->object.base + library->code->p_vaddr;
@@ -151,6 +182,7 @@ static int patch_code(const struct library *library)
 
 	if (status < 0)
 		return status;
+	copy_pages(library);
 	/* An earlier constructor may have installed a handler, which could meet half a patch. */
 	dn_sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &blocked, sizeof(all));
 	for_wanted_sites(library, patch_window);
@@ -172,6 +204,7 @@ static int apply(const struct library *library)
 
 	if (status < 0)
 		return status;
+	populate((uintptr_t)dn_hook_slots, size);
 	for_wanted_sites(library, fill_slot);
 	status = dn_protect((uintptr_t)dn_hook_slots, size, PROT_READ | PROT_EXEC);
 	return status < 0 ? status : patch_code(library);

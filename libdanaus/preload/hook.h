@@ -31,8 +31,9 @@ enum {
 };
 extern uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
 
-/* For DN_WANT_IF_OURS. It must touch no vector register. */
-bool dn_dispatch_concerns(int fd);
+/* For DN_WANT_IF_OURS. It may change no register but rax, rcx and the flags, and its stack is not
+ * aligned. */
+int dn_dispatch_concerns(int fd);
 
 /* Runs on the caller's stack. It may use xmm0 to xmm15, which are saved around it. */
 enum dn_verdict dn_dispatch(struct dn_syscall *call);

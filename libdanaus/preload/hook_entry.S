@@ -56,8 +56,7 @@
 	mov	\offset(%rsp), \register
 .endm
 
-/* Saves the arguments, and aligns the stack beneath room for the vector registers. */
-.macro open_call
+.macro call_with_frame function
 	for_arguments save
 	mov	%rbp, DN_FRAME_RBP(%rsp)
 	.cfi_offset %rbp, DN_FRAME_RBP - DEPTH
@@ -65,9 +64,6 @@
 	.cfi_def_cfa_register %rbp
 	sub	$XMM_BYTES, %rsp
 	and	$-16, %rsp
-.endm
-
-.macro call_saving_vectors function
 	.irp	n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 	movaps	%xmm\n, 16 * \n(%rsp)
 	.endr
@@ -76,20 +72,11 @@
 	.irp	n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 	movaps	16 * \n(%rsp), %xmm\n
 	.endr
-.endm
-
-.macro close_call
 	mov	%rbp, %rsp
 	.cfi_def_cfa_register %rsp
 	mov	DN_FRAME_RBP(%rsp), %rbp
 	.cfi_restore %rbp
 	for_arguments restore
-.endm
-
-.macro call_with_frame function
-	open_call
-	call_saving_vectors \function
-	close_call
 .endm
 
 .macro export name
@@ -121,16 +108,13 @@ export dn_hook_enter
 	jae	2f
 	lea	dn_dispatch_wanted(%rip), %rax
 	movzbl	(%rax, %rcx), %eax
-	test	%eax, %eax
-	jz	2f
-	open_call
 	cmp	$DN_WANTED_ALWAYS, %eax
+	jb	2f
 	je	7f
 	call	dn_dispatch_concerns
-	test	%al, %al
-	jz	8f
-7:	call_saving_vectors dn_hook_call
-8:	close_call
+	test	%eax, %eax
+	jz	2f
+7:	call_with_frame dn_hook_call
 2:	close_frame
 	.cfi_endproc
 	.type	dn_hook_enter, @function

@@ -11,6 +11,7 @@
 #include "preload/callers.h"
 #include "preload/filter.h"
 #include "preload/legacy.h"
+#include "preload/screen.h"
 
 uint8_t dn_dispatch_wanted[DN_SYSCALLS_MAX];
 

@@ -28,10 +28,14 @@ __attribute__((visibility("default"))) struct probe probe = {
 	.wanted = dn_dispatch_wanted,
 };
 
-bool dn_dispatch_concerns(int fd)
-{
-	return fd != PROBE_IGNORED_FD;
-}
+_Static_assert(PROBE_IGNORED_FD == 11, "it is spelt out below");
+
+__asm__(".text\n"
+	".globl dn_dispatch_concerns\n"
+	"dn_dispatch_concerns: .cfi_startproc\n"
+	"lea -11(%rdi), %eax\n"
+	"ret\n"
+	".cfi_endproc");
 
 static bool starts_process(long number)
 {
