@@ -23,6 +23,7 @@
 
 enum {
 	UNSHIELDED_MAX = 16,
+	PROBE_PATIENCE_NS = 100000000,
 	DIALS_MAX = 8,
 };
 
@@ -32,7 +33,7 @@ struct dn_session dn_session;
 static uint64_t blocked_for[DN_BUFFERS_MAX];
 
 static char socket_path[PATH_MAX];
-static uint64_t mapped_nonce; /* of the ring segment, or 0; guarded by the lock */
+static _Atomic uint64_t mapped_nonce; /* of the ring segment, or 0; changes under the lock */
 
 bool dn_session_set_socket(const char *path)
 {
@@ -106,6 +107,22 @@ bool dn_session_is_connected(void)
 	return !hung_up(dn_private_verify(DN_PRIVATE_SOCKET));
 }
 
+/* A service that is still starting does not answer, and is asked again later. */
+static bool ring_is_disowned(int socket)
+{
+	struct dn_attach_request request = {.version = DN_PROTOCOL_VERSION,
+					    .kind = DN_ATTACH_PROBE,
+					    .probe.nonce = mapped_nonce};
+	struct pollfd answer = {.fd = socket, .events = POLLIN};
+	struct timespec patience = {.tv_nsec = PROBE_PATIENCE_NS};
+	struct dn_attach_reply reply = {0};
+
+	return !dn_socket_send(socket, &request, sizeof(request), NULL, 0) &&
+	       dn_sys(SYS_ppoll, &answer, 1, &patience) > 0 &&
+	       dn_socket_receive(socket, &reply, sizeof(reply), NULL, NULL) > 0 &&
+	       reply.status == -ESTALE;
+}
+
 static bool pool_alive(void)
 {
 	if (dn_session_is_refused())
@@ -115,9 +132,13 @@ static bool pool_alive(void)
 
 	int probe = dial();
 
-	if (probe >= 0)
-		dn_sys(SYS_close, probe);
-	return probe != -ECONNREFUSED && probe != -ENOENT;
+	if (probe < 0)
+		return probe != -ECONNREFUSED && probe != -ENOENT;
+
+	bool disowned = ring_is_disowned(probe);
+
+	dn_sys(SYS_close, probe);
+	return !disowned;
 }
 
 int dn_session_connect(void)

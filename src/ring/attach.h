@@ -34,6 +34,9 @@ enum dn_attach_kind {
 	/* Brings the patch plan for a C library, or -ENOENT. With a descriptor of that library's
 	 * image, it makes the plan first. See patch/plan.h. */
 	DN_ATTACH_PLAN,
+	/* Gives -ESTALE unless the service has the ring with probe.nonce. A pool that has been
+	 * started afresh answers at the same socket, but will never serve the old one's rings. */
+	DN_ATTACH_PROBE,
 };
 
 enum {
@@ -59,6 +62,9 @@ struct dn_attach_request {
 		struct {
 			uint8_t key[DN_PLAN_KEY_BYTES];
 		} plan;
+		struct {
+			uint64_t nonce;
+		} probe;
 	};
 };
 

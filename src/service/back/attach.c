@@ -238,6 +238,11 @@ static int answer_segments(struct dn_back *back, const struct client *client, ui
 	return status;
 }
 
+static int answer_probe(struct dn_back *back, const struct client *client, uint64_t nonce)
+{
+	return refuse(client->fd, dn_members_have_ring(&back->members, nonce) ? 0 : -ESTALE);
+}
+
 static int plan_send(struct dn_planner *planner, int socket, const uint8_t *key, int image)
 {
 	struct dn_attach_reply reply;
@@ -386,6 +391,8 @@ static int client_serve(struct dn_back *back, struct client *client)
 		return answer_segments(back, client, request.attach.segments.first);
 	case DN_ATTACH_PLAN:
 		return answer_plan(back, client, &request, &fd);
+	case DN_ATTACH_PROBE:
+		return answer_probe(back, client, request.attach.probe.nonce);
 	default:
 		return refuse(client->fd, -ENOSYS);
 	}

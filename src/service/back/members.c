@@ -90,6 +90,17 @@ void dn_members_stop(struct dn_members *members)
 		member_stop(&members->slots[slot]);
 }
 
+bool dn_members_have_ring(const struct dn_members *members, uint64_t nonce)
+{
+	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
+		const struct dn_ring_server *ring = members->slots[slot].ring;
+
+		if (ring && dn_ring_server_address(ring).nonce == nonce)
+			return true;
+	}
+	return false;
+}
+
 /* A free slot, or else an idle member's. */
 static int slot_choose(struct dn_members *members)
 {

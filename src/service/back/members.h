@@ -30,5 +30,7 @@ void dn_members_stop(struct dn_members *members);
 int dn_members_join(struct dn_members *members, const struct dn_credentials *credentials,
 		    struct dn_member **member);
 
+bool dn_members_have_ring(const struct dn_members *members, uint64_t nonce);
+
 /* The dn_ring_handler; its context is a member. */
 void dn_member_serve(void *context, const struct dn_ring_job *job);
