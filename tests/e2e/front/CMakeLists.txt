@@ -2,7 +2,7 @@
 # as any would be: without sanitizers, which make system calls of their own.
 set(calls calls.c calls_files.c calls_names.c)
 set(scenarios scenarios.c scenarios_kernel.c scenarios_process.c scenarios_sharing.c
-  scenarios_signals.c scenarios_threads.c)
+  scenarios_flags.c scenarios_signals.c scenarios_threads.c)
 add_compile_options(-fno-sanitize=all)
 add_link_options(-fno-sanitize=all LINKER:-z,now)
 

@@ -55,9 +55,13 @@ bool in_child(void)
 
 int main(int argc, char **argv)
 {
-	const struct scenario *const groups[] = {process_scenarios, thread_scenarios,
-						 sharing_scenarios, kernel_scenarios,
-						 signal_scenarios,  NULL};
+	const struct scenario *const groups[] = {process_scenarios,
+						 thread_scenarios,
+						 sharing_scenarios,
+						 kernel_scenarios,
+						 signal_scenarios,
+						 flag_scenarios,
+						 NULL};
 
 	syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
 	for (const struct scenario *const *group = groups; *group; group++) {

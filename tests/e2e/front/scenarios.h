@@ -21,7 +21,7 @@ struct scenario {
 
 /* Each ends with an empty entry. */
 extern const struct scenario process_scenarios[], thread_scenarios[], sharing_scenarios[],
-	kernel_scenarios[], signal_scenarios[];
+	kernel_scenarios[], signal_scenarios[], flag_scenarios[];
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))

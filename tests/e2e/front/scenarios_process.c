@@ -1,8 +1,10 @@
 /* Children, identities and limits. */
 #include <dirent.h>
 #include <grp.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -63,6 +65,63 @@ static void fork_keeps_a_listing_in_its_place(void)
 	while (syscall(SYS_getdents64, dir, entries, 24) == 24)
 		count++;
 	CHECK(count == 2 && mkdirat(dir, "c", 0755) == 0 && rmdir("d/c") == 0);
+}
+
+static void clone3_shares_offsets_as_fork_does(void)
+{
+	const uint64_t arguments[8] = {[4] = SIGCHLD};
+	int fd = make_file("f", "abc");
+
+	CHECK(reads(fd, "a"));
+
+	pid_t child = (pid_t)syscall(SYS_clone3, arguments, sizeof(arguments));
+
+	if (!child)
+		_exit(!reads(fd, "b") || close(make_file("child", "mine")));
+	await_success(child);
+	CHECK(reads(fd, "c") && holds("child", "mine"));
+}
+
+static void a_vfork_child_has_descriptors_of_its_own(void)
+{
+	int fd = make_file("f", "abc"), other = make_file("g", "xyz");
+	// NOLINTBEGIN(clang-analyzer-*fork): it is what programs do
+	pid_t child = vfork();
+
+	if (!child)
+		_exit(!reads(fd, "a") || dup2(other, fd) != fd || close(other) || !reads(fd, "x"));
+	// NOLINTEND(clang-analyzer-*fork)
+	await_success(child);
+	CHECK(reads(fd, "bc") && reads(other, "yz"));
+}
+
+static void *open_and_exit(void *fd)
+{
+	*(int *)fd = make_file("f", "text");
+	pthread_exit(NULL);
+}
+
+static void *outlive_main(void *main_thread)
+{
+	CHECK(pthread_join(*(pthread_t *)main_thread, NULL) == 0);
+
+	int fd = make_file("g", "more");
+
+	if (in_child())
+		_exit(!reads(fd, "more"));
+	_exit(!holds("f", "text"));
+}
+
+static void files_outlive_the_threads_that_opened_them(void)
+{
+	static pthread_t main_thread, thread;
+	int fd;
+
+	CHECK(pthread_create(&thread, NULL, open_and_exit, &fd) == 0);
+	CHECK(pthread_join(thread, NULL) == 0 && reads(fd, "text"));
+	main_thread = pthread_self();
+	CHECK(pthread_create(&thread, NULL, outlive_main, &main_thread) == 0);
+	pthread_exit(NULL);
 }
 
 static void a_closed_directory_is_forgotten(void)
@@ -212,6 +271,9 @@ const struct scenario process_scenarios[] = {
 	SCENARIO(fork_shares_offsets_and_flags),
 	SCENARIO(fork_keeps_files_that_lost_their_names),
 	SCENARIO(fork_keeps_a_listing_in_its_place),
+	SCENARIO(clone3_shares_offsets_as_fork_does),
+	SCENARIO(a_vfork_child_has_descriptors_of_its_own),
+	SCENARIO(files_outlive_the_threads_that_opened_them),
 	SCENARIO(a_closed_directory_is_forgotten),
 	SCENARIO(exec_keeps_offsets_and_closes_on_exec),
 	SCENARIO(spawn_redirects_without_disturbing_its_parent),
