@@ -122,6 +122,9 @@ static __attribute__((noinline)) void sweep(void)
 	is_sweep_due = true;
 	if (calls < 0 || dn_host_is_vfork_child() || !dn_try_lock())
 		return;
+	/* Or a forked child would release its parent's files. */
+	if (!dn_own.adopted)
+		dn_host_adopt(NULL);
 	is_suspected = is_sweep_due = false;
 
 	bool has_surplus = dn_table_find_orphans();
