@@ -8,6 +8,7 @@
 #include "libservices/union/checker.h"
 
 #define WORK_PATH "/" UNION_CONTROL_NAME "/" UNION_WORK_NAME
+#define PASSES_MAX 4
 
 static const struct problem {
 	const char *kind;
@@ -60,11 +61,14 @@ int union_checker_report(struct union_checker *checker, enum union_problem probl
 	return mend_status < 0 ? mend_status : 0;
 }
 
+static bool options_cancelled(const struct dn_union_check_options *options)
+{
+	return options->cancelled && options->cancelled(options->context);
+}
+
 int union_checker_poll(struct union_checker *checker)
 {
-	const struct dn_union_check_options *options = checker->options;
-
-	return options->cancelled && options->cancelled(options->context) ? -ECANCELED : 0;
+	return options_cancelled(checker->options) ? -ECANCELED : 0;
 }
 
 const char *union_checker_key(uint64_t number, struct union_name *room)
@@ -85,6 +89,18 @@ int union_checker_lost_place(struct union_checker *checker, const char *name, st
 	return status ? status : S_ISDIR(dir->attr.mode) ? 0 : -ENOTDIR;
 }
 
+/* Whether a name is merely one more for a copy or for the format file, which need their records. */
+static bool is_alias(struct union_fs *fs, const struct dn_attr *attr)
+{
+	UNION_REF(format, fs->upper);
+	struct union_copy copy;
+
+	return S_ISREG(attr->mode) && attr->nlink > 1 &&
+	       (union_index_find_ino(&fs->index, attr->ino, &copy) ||
+		(!union_ref_lookup(&format, fs->control, UNION_FORMAT_NAME) &&
+		 format.attr.ino == attr->ino));
+}
+
 int union_checker_salvage(struct union_checker *checker, struct dn_node *dir, const char *name)
 {
 	struct union_fs *fs = checker->fs;
@@ -93,6 +109,8 @@ int union_checker_salvage(struct union_checker *checker, struct dn_node *dir, co
 	UNION_REF(file, fs->upper);
 	int status = union_ref_lookup(&file, dir, name);
 
+	if (!status && is_alias(fs, &file.attr))
+		return UPPER(fs, unlink, dir, name);
 	if (status || (status = union_checker_lost_place(checker, name, &lost, &place)))
 		return status;
 	if (S_ISREG(file.attr.mode))
@@ -225,6 +243,47 @@ static int run(const struct dn_union_config *config, const struct dn_union_check
 	return status;
 }
 
+struct pass {
+	const struct dn_union_check_options *options;
+	size_t mended, left;
+};
+
+static void pass_note(void *context, const struct dn_union_finding *finding)
+{
+	struct pass *pass = context;
+
+	pass->mended += !finding->harmless && finding->mended;
+	pass->left += !finding->harmless && !finding->mended;
+	pass->options->report(pass->options->context, finding);
+}
+
+static bool pass_cancelled(void *context)
+{
+	return options_cancelled(((struct pass *)context)->options);
+}
+
+/* Mending one thing can uncover another, so only a pass that finds no damage ends a repair. */
+static int run_until_sound(const struct dn_union_config *config,
+			   const struct dn_union_check_options *options, struct dn_error *error)
+{
+	for (int passes = 0; passes < PASSES_MAX; passes++) {
+		struct pass pass = {.options = options};
+		struct dn_union_check_options counted = *options;
+
+		counted.report = pass_note;
+		counted.cancelled = pass_cancelled;
+		counted.context = &pass;
+
+		int status = run(config, &counted, error);
+
+		if (status || pass.left || !pass.mended)
+			return status;
+	}
+	return dn_fail(error, -EUCLEAN,
+		       "the upper layer is still damaged after %d repairs; copy out what it shows",
+		       PASSES_MAX);
+}
+
 struct rehearsal {
 	const struct dn_union_check_options *options;
 	bool other_lowers;
@@ -242,9 +301,7 @@ static void rehearsal_note(void *context, const struct dn_union_finding *finding
 
 static bool rehearsal_cancelled(void *context)
 {
-	const struct dn_union_check_options *options = ((struct rehearsal *)context)->options;
-
-	return options->cancelled && options->cancelled(options->context);
+	return options_cancelled(((struct rehearsal *)context)->options);
 }
 
 /* Over the wrong lowers a sound layer looks ruined, and mending it would make it so. */
@@ -266,5 +323,5 @@ int dn_union_check(const struct dn_union_config *config,
 			       "files and directories, so nothing was changed; give the right "
 			       "ones, or add --salvage to keep what can be kept without them",
 			       rehearsal.lost_origins);
-	return status ? status : run(config, options, error);
+	return status ? status : run_until_sound(config, options, error);
 }
