@@ -9,6 +9,7 @@
 #include "common/thread.h"
 #include "engine/events.h"
 #include "engine/handover.h"
+#include "engine/memory.h"
 #include "libservices/ceph/ceph.h"
 #include "libservices/dir/dir.h"
 #include "libservices/watched.h"
@@ -91,6 +92,7 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 		.keyring = config->keyring,
 		.fs = config->fs,
 		.session = config->session,
+		.dentries_max = dn_memory_for_dentries(&fs->service->pool.config, &fs->config),
 		.create = !patient,
 		.timeout_s = patient ? 0 : CONNECT_TIMEOUT_S,
 		.evicted = eviction_suffer,
@@ -127,6 +129,7 @@ static int cache_open(struct dn_fs *fs, struct dn_error *error)
 		.budget_bytes = fs->config.cache_bytes,
 		.writeback_age_ms = fs->config.writeback.age_ms,
 		.dirty_bytes = fs->config.writeback.dirty_bytes,
+		.spare_bytes = dn_memory_for_cache(&fs->service->pool.config, &fs->config),
 		.number = fs->number,
 		.inherits = dn_holds_cover,
 		.context = fs,

@@ -7,6 +7,7 @@
 #include "common/region.h"
 #include "engine/formats.h"
 #include "engine/handover.h"
+#include "engine/memory.h"
 #include "ring/attach.h"
 #include "service/fs.h"
 #include "service/instance.h"
@@ -102,6 +103,7 @@ int dn_service_start(struct dn_service *service, struct dn_error *error)
 		return status;
 	dn_files_passthrough_enable(service->files, dn_cache_lender(service->cache),
 				    service->pool.config.passthrough_bytes);
+	dn_files_limit_memory(service->files, dn_memory_for_file_table(&service->pool.config));
 	dn_instances_resume(service);
 	status = back_start(service, error);
 	if (status < 0)

@@ -2,14 +2,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
-
-enum {
-	BUFFER_COUNT = 24
-};
+#include <sys/mman.h>
 
 int cache_bounce_init(struct bounce_store *store)
 {
-	store->memory = aligned_alloc(DN_PAGE_BYTES, BUFFER_COUNT * BOUNCE_BYTES);
+	store->memory = aligned_alloc(DN_PAGE_BYTES, BOUNCES_MAX * BOUNCE_BYTES);
 	return store->memory ? 0 : -ENOMEM;
 }
 
@@ -23,7 +20,7 @@ void cache_bounce_take(struct bounce_store *store, struct bounce *bounce, size_t
 	bounce->bytes = bounce->small;
 	bounce->size = sizeof(bounce->small);
 	/* The lowest first: a buffer takes no memory until it is used. */
-	for (uint32_t i = 0; wanted > bounce->size && i < BUFFER_COUNT; i++) {
+	for (uint32_t i = 0; wanted > bounce->size && i < store->count; i++) {
 		if (atomic_fetch_or(&store->taken, 1U << i) & 1U << i)
 			continue;
 		bounce->bytes = store->memory + i * BOUNCE_BYTES;
@@ -32,8 +29,23 @@ void cache_bounce_take(struct bounce_store *store, struct bounce *bounce, size_t
 	}
 }
 
+/* Gives back a buffer that the caller has taken. */
+static void buffer_give(struct bounce_store *store, uint32_t index)
+{
+	if (index >= store->count)
+		madvise(store->memory + index * BOUNCE_BYTES, BOUNCE_BYTES, MADV_DONTNEED);
+	store->taken &= ~(1U << index);
+}
+
 void cache_bounce_give(struct bounce_store *store, struct bounce *bounce)
 {
 	if (bounce->bytes != bounce->small)
-		store->taken &= ~(1U << (bounce->bytes - store->memory) / BOUNCE_BYTES);
+		buffer_give(store, (bounce->bytes - store->memory) / BOUNCE_BYTES);
+}
+
+void cache_bounce_limit(struct bounce_store *store, uint32_t count)
+{
+	for (uint32_t i = atomic_exchange(&store->count, count); i-- > count;)
+		if (!(atomic_fetch_or(&store->taken, 1U << i) & 1U << i))
+			buffer_give(store, i);
 }

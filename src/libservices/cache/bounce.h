@@ -13,8 +13,13 @@
 #define BOUNCE_BYTES DN_MIB
 #define BOUNCE_PAGES (BOUNCE_BYTES / DN_PAGE_BYTES)
 
+enum {
+	BOUNCES_MAX = 24
+};
+
 struct bounce_store {
 	char *memory;
+	_Atomic uint32_t count; /* that may be used */
 	_Atomic uint32_t taken; /* a bit for each buffer */
 };
 
@@ -27,6 +32,9 @@ struct bounce {
 
 int cache_bounce_init(struct bounce_store *store);
 void cache_bounce_destroy(struct bounce_store *store);
+
+/* Uses only so many from now on, and frees the memory of the rest. */
+void cache_bounce_limit(struct bounce_store *store, uint32_t count);
 
 /* Sets bytes and size, which may be more or less than wanted. */
 void cache_bounce_take(struct bounce_store *store, struct bounce *bounce, size_t wanted);

@@ -22,10 +22,13 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 	struct dn_cache *cache = calloc(1, sizeof(*cache));
 	pthread_condattr_t monotonic;
 
-	if (!cache)
+	if (!cache || cache_bounce_init(&cache->bounces) < 0) {
+		free(cache);
 		return NULL;
+	}
 	cache->backend = backend;
 	cache->number = config->number;
+	cache->spare_bytes = config->spare_bytes;
 	cache->inherits = config->inherits;
 	cache->inherits_context = config->context;
 	cache->pool.dirty_bytes_max = config->dirty_bytes;
@@ -51,8 +54,8 @@ static void cache_free(struct dn_cache *cache)
 	cache_nodes_purge(cache, NULL);
 	cache_crew_destroy(&cache->readers);
 	cache_crew_destroy(&cache->writers);
-	cache_bounce_destroy(&cache->bounces);
 	cache_pool_leave(&cache->pool);
+	cache_bounce_destroy(&cache->bounces);
 	dn_region_close(&cache->ledger_region);
 	free(cache);
 }
@@ -71,10 +74,8 @@ static int cache_inherit(struct dn_cache *cache, struct dn_error *error)
 static int cache_start(struct dn_cache *cache, struct dn_error *error)
 {
 	struct dn_arena *arena = cache->pool.arena;
-	int status = cache_bounce_init(&cache->bounces);
+	int status = cache_ledger_create(cache, arena->epoch);
 
-	if (!status)
-		status = cache_ledger_create(cache, arena->epoch);
 	if (!status)
 		status = cache_writeback_start(cache);
 	if (!status && dn_arena_has_bequest(arena, cache->number) &&

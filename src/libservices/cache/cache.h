@@ -31,7 +31,10 @@ struct dn_cache_config {
 	unsigned writeback_age_ms; /* 0 for the default */
 	struct dn_keeper *keeper;  /* borrowed; the cache's names begin with "cache/" */
 	uint64_t dirty_bytes;	   /* at most half of the budget, which 0 gives */
-	uint32_t number;	   /* in its arena, below DN_CACHES_MAX; its heir has the same */
+	/* Bounds its buffers and what it remembers of files, with the backend's part in those; 0
+	 * for the usual bounds. In the common share it shrinks as that does. */
+	uint64_t spare_bytes;
+	uint32_t number; /* in its arena, below DN_CACHES_MAX; its heir has the same */
 	/* Whether to take over a dead process's changes to the branch whose path has that tag, or
 	 * to drop them. Asked only while the cache is being opened. NULL takes all. */
 	bool (*inherits)(void *context, uint64_t tree);

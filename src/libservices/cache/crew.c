@@ -24,8 +24,10 @@ struct helper {
 
 void cache_crew_init(struct crew *crew, const char *name)
 {
-	*crew = (struct crew){
-		.name = name, .lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
+	*crew = (struct crew){.name = name,
+			      .threads_max = CREW_THREADS_MAX,
+			      .lock = PTHREAD_MUTEX_INITIALIZER,
+			      .work = PTHREAD_COND_INITIALIZER};
 }
 
 void cache_crew_destroy(struct crew *crew)
@@ -73,7 +75,7 @@ void cache_crew_submit(struct crew *crew, struct crew_job *job)
 	DN_GUARD(&crew->lock);
 
 	DL_APPEND(crew->queue, job);
-	if (++crew->queued > crew->sleeping && crew->thread_count < CREW_THREADS_MAX &&
+	if (++crew->queued > crew->sleeping && crew->thread_count < crew->threads_max &&
 	    !dn_thread_start(&crew->threads[crew->thread_count], crew->name, NULL, work, crew))
 		crew->thread_count++;
 	pthread_cond_signal(&crew->work);

@@ -20,7 +20,8 @@ struct crew_job {
 
 struct crew {
 	const char *name;
-	pthread_mutex_t lock; /* guards the rest, and the links of queued jobs */
+	_Atomic size_t threads_max; /* lowering it ends none */
+	pthread_mutex_t lock;	    /* guards the rest, and the links of queued jobs */
 	pthread_cond_t work;
 	struct crew_job *queue;
 	size_t queued, sleeping, thread_count;

@@ -7,21 +7,16 @@
 /* Release keeps our stores in the program's order, which is all that a successor needs. */
 #define KEEP(word, value) atomic_store_explicit(word, value, memory_order_release)
 
-enum {
-	/* A dirty file pins a node here and one in the backend. */
-	RECORD_COUNT = 16384
-};
-
 int cache_ledger_create(struct dn_cache *cache, uint64_t epoch)
 {
-	int status = dn_region_create(&cache->ledger_region, "danaus-ledger",
-				      sizeof(struct ledger) + RECORD_COUNT * sizeof(struct record),
-				      DN_REGION_KEPT);
+	int status = dn_region_create(
+		&cache->ledger_region, "danaus-ledger",
+		sizeof(struct ledger) + LEDGER_RECORDS * sizeof(struct record), DN_REGION_KEPT);
 
 	if (status < 0)
 		return status;
 	cache->ledger = cache->ledger_region.base;
-	*cache->ledger = (struct ledger){LEDGER_FORMAT, RECORD_COUNT, epoch};
+	*cache->ledger = (struct ledger){LEDGER_FORMAT, LEDGER_RECORDS, epoch};
 	return 0;
 }
 
@@ -58,9 +53,12 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	DN_GUARD(&cache->lock);
 	struct record *record = cache->free_records;
 
+	/* A dirty file pins a node here and one in the backend. */
+	if (cache->dirty.count + cache->dirty_deleted.count >= cache->dirty_nodes_max)
+		return false;
 	if (record)
 		cache->free_records = record->next_free;
-	else if (cache->records_touched < RECORD_COUNT)
+	else if (cache->records_touched < LEDGER_RECORDS)
 		record = &cache->ledger->records[cache->records_touched++];
 	else
 		return false;

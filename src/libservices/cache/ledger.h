@@ -15,6 +15,7 @@
 #define LEDGER_FORMAT 2
 #define LEDGER_NAME "cache/ledger"
 #define LEDGER_TAGGED ((uint64_t)1 << 63)
+#define LEDGER_RECORDS 16384
 #define LEDGER_NO_CUT UINT64_MAX
 
 struct record_time {

@@ -7,12 +7,9 @@
 
 #include "common/cleanup.h"
 
-#define NAME_BYTES_MAX (24 * DN_MIB)
-/* A larger listing is passed on, not kept. */
-#define LISTING_BYTES_MAX (NAME_BYTES_MAX * 2 / 3)
-
 struct listing {
 	struct names names;
+	size_t bytes_max; /* a larger listing is passed on, not kept */
 	dn_list_visitor *visit;
 	void *context;
 };
@@ -142,7 +139,8 @@ static struct node *victim_find(struct dn_cache *cache)
 
 void cache_names_trim(struct dn_cache *cache)
 {
-	for (struct node *dir; cache->name_bytes > NAME_BYTES_MAX && (dir = victim_find(cache));) {
+	for (struct node *dir;
+	     cache->name_bytes > cache->name_bytes_max && (dir = victim_find(cache));) {
 		cache_names_forget(dir);
 		node_unlock(dir);
 	}
@@ -181,7 +179,7 @@ static int listing_add(void *context, const char *text, uint64_t ino, uint32_t t
 {
 	struct listing *listing = context;
 
-	if (!type || listing->names.bytes > LISTING_BYTES_MAX)
+	if (!type || listing->names.bytes > listing->bytes_max)
 		listing->names.complete = false;
 	if (listing->names.complete)
 		name_store(&listing->names, text, ino, type);
@@ -191,7 +189,10 @@ static int listing_add(void *context, const char *text, uint64_t ino, uint32_t t
 /* With the lock, which it lets go of meanwhile, and a claim on the whole directory. */
 static int listing_load(struct node *dir, dn_list_visitor *visit, void *context)
 {
-	struct listing listing = {.names.complete = true, .visit = visit, .context = context};
+	struct listing listing = {.names.complete = true,
+				  .bytes_max = dir->cache->name_bytes_max * 2 / 3,
+				  .visit = visit,
+				  .context = context};
 
 	node_unlock(dir);
 

@@ -11,10 +11,6 @@
 #include "common/cleanup.h"
 #include "libservices/cache/names.h"
 
-enum {
-	IDLE_NODES_MAX = 32768
-};
-
 void cache_node_enlist(struct node *node, struct node_list *list)
 {
 	if (node->list) {
@@ -213,10 +209,10 @@ static void node_free(struct node *node)
 /* A walk over a large tree must not push out the files whose data is cached. */
 static struct node *idle_surplus(struct dn_cache *cache)
 {
-	if (cache->idle_bare.count + cache->idle_with_data.count <= IDLE_NODES_MAX)
+	if (cache->idle_bare.count + cache->idle_with_data.count <= cache->idle_nodes_max)
 		return NULL;
-	return cache->idle_bare.count > IDLE_NODES_MAX / 4 ? cache->idle_bare.head
-							   : cache->idle_with_data.head;
+	return cache->idle_bare.count > cache->idle_nodes_max / 4 ? cache->idle_bare.head
+								  : cache->idle_with_data.head;
 }
 
 /* Drops what may be the last reference. Returns a node to free, or NULL. */

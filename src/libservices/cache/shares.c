@@ -1,4 +1,4 @@
-/* Dividing the arena's budget.
+/* Dividing the arena's budget, and each cache's spare memory with it.
  *
  * A share's pools never have more segments than its budget pays for, and the budgets add up to the
  * arena's. So a share always finds the slots that it is owed, and whoever lowers a budget frees the
@@ -13,6 +13,51 @@
 /* One for pages that anybody may map, and one for the rest. */
 #define SHARE_SLOTS_MIN 2
 
+enum {
+	/* With the backend's copies of it. */
+	TRANSFER_BYTES = 5 * BOUNCE_BYTES / 2,
+	TRANSFERS_MIN = 2,
+	/* With the backend's node, which for Ceph is most of it. */
+	NODE_BYTES = 4 << 10,
+	NODES_MIN = 128,
+	IDLE_NODES_MAX = 32768,
+};
+
+#define NAME_BYTES_MIN (256 * DN_KIB)
+#define NAME_BYTES_MAX (24 * DN_MIB)
+
+static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most)
+{
+	return dn_min(dn_max(value, least), most);
+}
+
+/* Three eighths for transfers, one for names, and two each for dirty and for idle files. */
+static void spare_divide(struct dn_cache *cache, uint64_t spare_bytes)
+{
+	uint64_t eighth = spare_bytes / 8;
+	unsigned transfers = clamp(3 * eighth / TRANSFER_BYTES, TRANSFERS_MIN, BOUNCES_MAX);
+
+	cache_bounce_limit(&cache->bounces, transfers);
+	/* A thread that gets no large buffer makes do with a small one. */
+	cache->readers.threads_max = cache->writers.threads_max =
+		dn_min(2 * (uint64_t)transfers, CREW_THREADS_MAX);
+	cache->name_bytes_max = clamp(eighth, NAME_BYTES_MIN, NAME_BYTES_MAX);
+	cache->dirty_nodes_max = clamp(2 * eighth / NODE_BYTES, NODES_MIN, LEDGER_RECORDS);
+	cache->idle_nodes_max = clamp(2 * eighth / NODE_BYTES, NODES_MIN, IDLE_NODES_MAX);
+}
+
+static uint64_t spare_now(const struct dn_cache *cache)
+{
+	const struct dn_arena *arena = cache->pool.arena;
+	uint64_t slots = arena->common.budget_bytes / arena->index->segment_bytes;
+
+	if (!cache->spare_bytes)
+		return UINT64_MAX;
+	if (cache->pool.share != &arena->common)
+		return cache->spare_bytes;
+	return cache->spare_bytes * slots / arena->index->segment_slots;
+}
+
 /* With the arena's lock, as are the next three. */
 static void limits_update(struct dn_arena *arena)
 {
@@ -22,6 +67,7 @@ static void limits_update(struct dn_arena *arena)
 
 		pool->frame_count = frames;
 		cache_of(pool)->dirty_limit = wanted ? dn_min(wanted, frames / 2) : frames / 2;
+		spare_divide(cache_of(pool), spare_now(cache_of(pool)));
 	}
 }
 

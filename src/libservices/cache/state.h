@@ -86,7 +86,10 @@ struct dn_cache {
 	uint64_t age_ns;
 	bool (*inherits)(void *context, uint64_t tree);
 	void *inherits_context;
-	_Atomic uint64_t dirty_limit; /* in pages; it follows the pool's share */
+	uint64_t spare_bytes;
+	/* These follow the pool's share. */
+	_Atomic uint64_t dirty_limit; /* in pages */
+	_Atomic size_t dirty_nodes_max, idle_nodes_max, name_bytes_max;
 	struct pool pool;
 	struct bounce_store bounces;
 	struct crew readers, writers;

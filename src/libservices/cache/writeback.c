@@ -63,7 +63,7 @@ static void round_run(struct dn_cache *cache, struct round *round, bool durable)
 static bool is_crowded(const struct dn_cache *cache)
 {
 	return cache->pool.dirty_pages > cache->dirty_limit / 2 ||
-	       cache->dirty.count > cache->ledger->record_count / 2;
+	       cache->dirty.count > cache->dirty_nodes_max / 2;
 }
 
 /* Takes the files that are due by until_ns, from the front of a list to its back. */
@@ -164,7 +164,7 @@ void cache_writeback_schedule(struct node *node)
 	node->due_ns = dn_monotonic_ns() + cache->age_ns;
 	cache_node_enlist(node, node->deleted ? &cache->dirty_deleted : &cache->dirty);
 	/* A timer that is running is for an older file. */
-	if (!cache->flusher_timed || cache->dirty.count == cache->ledger->record_count / 2 + 1)
+	if (!cache->flusher_timed || cache->dirty.count == cache->dirty_nodes_max / 2 + 1)
 		pthread_cond_signal(&cache->flusher_work);
 }
 

@@ -43,6 +43,9 @@ int dn_files_open(struct dn_keeper *keeper, struct dn_files **files, struct dn_e
 /* Writes nothing back, and leaves the kept state as it is. */
 void dn_files_close(struct dn_files *files);
 
+/* Before it serves: bounds what it spends on files that nobody holds. 0 gives the usual bound. */
+void dn_files_limit_memory(struct dn_files *files, uint64_t spare_bytes);
+
 /* Before FUSE starts: lets mounts share one copy of each immutable program and library of up to
  * that size, in memory from the lender, which must outlive the table. */
 void dn_files_passthrough_enable(struct dn_files *files, struct dn_lender *lender,

@@ -1,5 +1,6 @@
 /* A node lives while it is referenced or pinned, and for a while after: the table keeps
- * IDLE_NODES_MAX, and forgets the rest by a clock. One whose file is gone is forgotten at once. */
+ * idle_nodes_max(), and forgets the rest by a clock. One whose file is gone is forgotten at once.
+ */
 #include "service/files/nodes.h"
 
 #include <string.h>
@@ -15,7 +16,9 @@
 #include "service/files/publish.h"
 
 enum {
+	IDLE_NODES_MIN = 256,
 	IDLE_NODES_MAX = DN_VIEW_NODES,
+	NODE_BYTES = 6 << 10, /* with what it holds in the layers, and in a view */
 	TRIM_STEPS_PER_NODE = 8,
 	CHUNK_NODES = 512, /* memory is given back by the chunk */
 };
@@ -197,6 +200,18 @@ void dn_node_put_and_forget(struct dn_vnode *node)
 	release(node, true);
 }
 
+void dn_files_limit_memory(struct dn_files *files, uint64_t spare_bytes)
+{
+	files->spare_bytes = spare_bytes;
+}
+
+static uint64_t idle_nodes_max(const struct dn_files *files)
+{
+	uint64_t count = dn_max(files->spare_bytes / NODE_BYTES, IDLE_NODES_MIN);
+
+	return files->spare_bytes ? dn_min(count, IDLE_NODES_MAX) : IDLE_NODES_MAX;
+}
+
 void dn_nodes_trim(struct dn_files *files)
 {
 	if (!files->trim_debt)
@@ -204,7 +219,7 @@ void dn_nodes_trim(struct dn_files *files)
 	for (uint32_t steps = atomic_exchange(&files->trim_debt, 0); steps; steps--) {
 		struct dn_vnode *node;
 
-		if (files->node_count <= IDLE_NODES_MAX)
+		if (files->node_count <= idle_nodes_max(files))
 			return;
 		node = dn_node_at(files, files->trim_hand++ % files->kept->node_limit);
 		if (node)
@@ -237,7 +252,7 @@ static void node_init(struct dn_files *files, dn_node_id id)
 	if (kept->fate == DN_NODE_HIDDEN)
 		DL_APPEND2(files->hidden, node, hidden_prev, hidden_next);
 	node->mount->node_count++;
-	if (++files->node_count > IDLE_NODES_MAX)
+	if (++files->node_count > idle_nodes_max(files))
 		files->trim_debt += TRIM_STEPS_PER_NODE;
 }
 

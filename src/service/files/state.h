@@ -132,6 +132,7 @@ struct dn_files {
 	struct dn_vnode *hidden;
 	_Atomic uint32_t handle_count;
 	_Atomic uint32_t node_count;
+	uint64_t spare_bytes;
 	_Atomic uint32_t trim_hand, trim_debt;
 
 	pthread_mutex_t listing_lock;
