@@ -22,6 +22,8 @@ static const char *state_name(const struct dn_container *container, const json_t
 {
 	if (known && dn_container_is_running(container))
 		return "running";
+	if (json_is_object(json_object_get(record, "holder")))
+		return "elsewhere";
 	if (!json_object_get(record, "command"))
 		return json_object_get(record, "removing") ? "removing" : "damaged";
 	if (known && container->state.phase == DN_PHASE_RUNNING &&
@@ -43,7 +45,8 @@ static json_t *time_text(const json_t *seconds)
 
 static json_t *container_describe(const struct dn_pool *pool, const char *name, json_t *record)
 {
-	static const char *const copied[] = {"image", "image_id", "command", "volumes", "network"};
+	static const char *const copied[] = {"image",	"image_id", "command",
+					     "volumes", "network",  "holder"};
 	struct dn_container container = DN_CONTAINER_INIT(pool, name);
 	const struct dn_container_state *state = &container.state;
 	const char *id = json_string_value(json_object_get(record, "id"));
@@ -197,7 +200,7 @@ const struct dn_command dn_command_logs = {
 
 /* What `stop` or `rm` does to several containers. All are signalled before any is waited for. */
 struct ending {
-	bool signals, kills;
+	bool signals, kills, takes_over;
 	uint64_t kill_ns;
 	json_t *signalled; /* has the names of those that were running */
 	int (*finish)(struct dn_container *container, const struct ending *ending,
@@ -279,7 +282,8 @@ const struct dn_command dn_command_stop = {
 };
 
 enum {
-	RM_FORCE
+	RM_FORCE,
+	RM_TAKE_OVER,
 };
 
 static int one_remove(struct dn_container *container, const struct ending *ending,
@@ -291,6 +295,8 @@ static int one_remove(struct dn_container *container, const struct ending *endin
 	if (status == -EALREADY)
 		return dn_fail(error, -EBUSY, "container '%s' is running; stop it, or use --force",
 			       container->name);
+	if (!status && ending->takes_over)
+		status = dn_container_take_over(container, NULL, error);
 	if (!status)
 		status = dn_container_remove(container, NULL, error);
 	/* One that we killed may have removed itself. */
@@ -302,9 +308,11 @@ static int rm_run(const struct dn_arguments *arguments)
 {
 	bool force = arguments->options[RM_FORCE];
 
-	return containers_end(
-		arguments,
-		&(struct ending){.signals = force, .kills = force, .finish = one_remove});
+	return containers_end(arguments,
+			      &(struct ending){.signals = force,
+					       .kills = force,
+					       .takes_over = arguments->options[RM_TAKE_OVER],
+					       .finish = one_remove});
 }
 
 const struct dn_command dn_command_rm = {
@@ -313,7 +321,12 @@ const struct dn_command dn_command_rm = {
 	.summary = "Remove containers and their files; volumes stay",
 	.operands_min = 2,
 	.operands_max = SIZE_MAX,
-	.options = {[RM_FORCE] = {"force", NULL, "kill those that are running"}},
+	.options =
+		{
+			[RM_FORCE] = {"force", NULL, "kill those that are running"},
+			[RM_TAKE_OVER] = {"take-over", NULL,
+					  "even those that another pool holds, which is cut off"},
+		},
 	.letters = {[RM_FORCE] = 'f'},
 	.run = rm_run,
 };

@@ -243,6 +243,7 @@ const struct dn_command dn_command_run_container = {
 
 enum {
 	START_ATTACH,
+	START_TAKE_OVER,
 	START_RUNTIME,
 };
 
@@ -254,6 +255,7 @@ static int one_start(const struct dn_arguments *arguments, struct dn_pool *pool,
 
 	start.runtime = arguments->options[START_RUNTIME];
 	start.attach = arguments->options[START_ATTACH];
+	start.take_over = arguments->options[START_TAKE_OVER];
 
 	int status = dn_start_again(&start, error);
 
@@ -299,6 +301,9 @@ const struct dn_command dn_command_start = {
 	.options =
 		{
 			[START_ATTACH] = {"attach", NULL, "stay in the foreground, as `run` does"},
+			[START_TAKE_OVER] =
+				{"take-over", NULL,
+				 "even those that another pool holds, which is cut off"},
 			[START_RUNTIME] = {"runtime", "PROGRAM",
 					   "the OCI runtime (default: the last one used here)"},
 		},

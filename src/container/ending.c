@@ -1,5 +1,6 @@
 #include "container/ending.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 
@@ -10,6 +11,7 @@
 #include "container/cgroups.h"
 #include "engine/engine.h"
 #include "engine/events.h"
+#include "engine/take_over.h"
 #include "engine/wait.h"
 #include "image/client.h"
 
@@ -45,9 +47,18 @@ static int process_await(struct dn_container *container, uint64_t kill_ns)
 	return dn_wait_readable(process, (int)dn_min(left_ms, WAIT_MS_MAX)) == -EINTR ? -EINTR : 1;
 }
 
+/* Longer only if it has output for a command that does not read. */
+void dn_monitor_await_exit(int monitor)
+{
+	if (monitor >= 0)
+		poll(&(struct pollfd){.fd = monitor, .events = POLLIN}, 1, WAIT_MS_MAX);
+}
+
 int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,
 			   struct dn_error *error)
 {
+	dn_autoclose int monitor = dn_container_monitor_open(container);
+
 	do {
 		int status = container->lock < 0 ? dn_container_lock(container, error) : 0;
 
@@ -56,8 +67,10 @@ int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uin
 		if (status < 0)
 			return status;
 		status = process_await(container, kill_ns);
-		if (!status && container->lock >= 0)
+		if (!status && container->lock >= 0) {
+			dn_monitor_await_exit(monitor);
 			return 0;
+		}
 		if (status == -EINTR || (!status && dn_wait_readable(-1, PAUSE_MS) == -EINTR))
 			return dn_fail(error, -EINTR, "interrupted");
 	} while (dn_monotonic_ns() < give_up_ns);
@@ -151,6 +164,24 @@ int dn_container_abandon(struct dn_container *container, struct dn_error *error)
 		status = dn_container_cgroups_clear(container, error);
 	if (!status)
 		dn_container_erase_runtime(container);
+	return status;
+}
+
+int dn_container_take_over(const struct dn_container *container, json_t *json,
+			   struct dn_error *error)
+{
+	struct dn_pathname upper = dn_container_upper(container->name);
+	struct dn_tree tree = {.path = upper.text, .consistency = DN_EXCLUSIVE};
+	struct dn_container_record record = {0};
+	int status = json ? dn_container_record_parse(container->name, json, &record, error) : 0;
+
+	if (!status)
+		status = dn_tree_take_over(container->pool, &tree, error);
+	for (size_t i = 0; !status && i < json_array_size(record.volumes); i++) {
+		dn_volume_tree(dn_container_volume(&record, i), &tree);
+		if (tree.consistency == DN_EXCLUSIVE)
+			status = dn_tree_take_over(container->pool, &tree, error);
+	}
 	return status;
 }
 

@@ -11,6 +11,9 @@ bool dn_container_signal_end(struct dn_container *container, bool kill);
 int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,
 			   struct dn_error *error);
 
+/* Gives a monitor that has let go of the lock a moment to leave the pool's cgroups. */
+void dn_monitor_await_exit(int monitor);
+
 /* The rest need the lock, and may be repeated. */
 
 /* Kills what is left of it, makes its data durable, and records the phase. One that has exited
@@ -20,6 +23,10 @@ int dn_container_settle(struct dn_container *container, enum dn_phase phase,
 
 /* Suspends it without a word to the service. */
 int dn_container_abandon(struct dn_container *container, struct dn_error *error);
+
+/* Ends other pools' holds on its root and, if its record is given, on its exclusive volumes. */
+int dn_container_take_over(const struct dn_container *container, json_t *record,
+			   struct dn_error *error);
 
 /* Removes a container that is not running from the backend, unless id is given and another has
  * its name by now; and from this host. */

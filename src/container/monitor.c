@@ -144,6 +144,17 @@ static void signal_take(struct monitor *self)
 		end_begin(self, (int)info.ssi_signo);
 }
 
+/* After `pool restart` there is a successor. Otherwise the root has died with the pool. */
+static void supervisor_replace(struct monitor *self)
+{
+	dn_close_at(&self->supervisor);
+	do
+		self->supervisor = dn_pool_supervisor_open(&self->pool, NULL);
+	while (self->supervisor == -ESRCH && dn_pool_supervisor(&self->pool));
+	if (self->supervisor == -ESRCH)
+		end_begin(self, DN_MONITOR_ABANDON);
+}
+
 static void command_hear(struct monitor *self)
 {
 	json_auto_t *message = NULL;
@@ -194,11 +205,8 @@ static void container_watch(struct monitor *self)
 				dn_relay_step(&self->relays[i]);
 		if (watched[SIGNALS].revents)
 			signal_take(self);
-		/* Its root has died with the pool. */
-		if (watched[SUPERVISOR].revents) {
-			dn_close_at(&self->supervisor);
-			end_begin(self, DN_MONITOR_ABANDON);
-		}
+		if (watched[SUPERVISOR].revents)
+			supervisor_replace(self);
 		if (watched[COMMAND].revents)
 			command_hear(self);
 		ended = watched[PROCESS].revents;

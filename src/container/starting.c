@@ -196,6 +196,8 @@ int dn_start_again(struct dn_start *start, struct dn_error *error)
 		status = dn_runtime_find(start->runtime || access(last, X_OK) ? start->runtime
 									      : last,
 					 &runtime, error);
+	if (!status && start->take_over)
+		status = dn_container_take_over(container, record, error);
 	if (!status)
 		status = monitor_start(start, record, runtime.text, error);
 	if (status < 0)
@@ -244,8 +246,10 @@ int dn_start_await(struct dn_start *start, struct dn_error *error)
 {
 	int status = report_await(start, error);
 
-	if (status < 0)
+	if (status < 0) {
+		dn_monitor_await_exit(start->monitor);
 		start_undo(start);
+	}
 	dn_container_unlock(&start->container);
 	return status;
 }
@@ -271,6 +275,7 @@ int dn_start_follow(struct dn_start *start, struct dn_error *error)
 
 	int status = monitor_hear(start, &message, NULL, error);
 
+	dn_monitor_await_exit(start->monitor);
 	if (!status && !json_unpack(message, "{ss}", "error", &text))
 		return dn_fail(error, -EIO, "%s", text);
 	return status < 0 ? status

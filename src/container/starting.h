@@ -10,6 +10,7 @@ struct dn_start {
 	struct dn_container container;
 	const char *runtime; /* or NULL for the last one, or the usual */
 	bool attach;
+	bool take_over; /* for dn_start_again() */
 
 	/* The rest is ours. */
 	const json_t *made; /* the record, if the container is new */

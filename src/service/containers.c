@@ -7,6 +7,7 @@
 #include "container/record.h"
 #include "engine/units.h"
 #include "service/control.h"
+#include "service/fs.h"
 #include "service/stack.h"
 
 static const char *name_of(const struct dn_control_call *call)
@@ -52,6 +53,24 @@ int dn_request_container_get(struct dn_control_call *call)
 		       "read");
 }
 
+static int holders_add(struct dn_control_call *call)
+{
+	const char *name;
+	struct dn_fs *fs;
+	json_t *record;
+	int status = dn_fs_get(call->service, NULL, &fs, &call->error);
+
+	if (status < 0)
+		return status;
+	json_object_foreach(call->result, name, record) {
+		json_t *holder = dn_owner_other_holder(&fs->owner, dn_container_upper(name).text);
+
+		json_object_set_new(record, "holder", holder ? holder : json_null());
+	}
+	dn_fs_put(call->service, fs);
+	return 0;
+}
+
 int dn_request_container_list(struct dn_control_call *call)
 {
 	call->result = json_object();
@@ -63,7 +82,7 @@ int dn_request_container_list(struct dn_control_call *call)
 			       "cannot list the backend's " DN_CONTAINERS_PATH
 			       ": %s; check the backend",
 			       strerror(-status));
-	return 0;
+	return holders_add(call);
 }
 
 /* While its upper layer is open, no pool runs the container. One that starts it later reads the
@@ -76,7 +95,7 @@ static int container_condemn(struct dn_control_call *call, const char *name)
 	struct dn_error reason;
 	int status = dn_stack_open(call->service, &stack, &tree, "`danaus rm`", false, &reason);
 
-	if (status < 0 && status != -ENOENT)
+	if (status < 0 && status != -ENOENT && status != -ENOTDIR)
 		return dn_fail(&call->error, status, "cannot remove container '%s': %s", name,
 			       reason.text);
 	status = dn_catalog_condemn(call->service->backend, name);

@@ -82,3 +82,7 @@ void dn_hold_forget(struct dn_keeper *keeper, const char *epoch);
  * again. Once the way is clear, that is left NULL. */
 int dn_owner_take_over(struct dn_owner *owner, const char *path, json_t **survivor,
 		       struct dn_error *error);
+
+/* The "pool" and "host" of another pool that holds the tree at that very path, for the caller to
+ * own; NULL if there is none, or it cannot be told. */
+json_t *dn_owner_other_holder(struct dn_owner *owner, const char *path);

@@ -24,7 +24,7 @@ static size_t exchange(struct client *client, uint32_t kind, struct dn_attach_re
 	return first_fd + count;
 }
 
-void client_attach(struct client *client)
+void client_join(struct client *client)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	const char *path = getenv(DN_SOCKET_VARIABLE);
@@ -41,6 +41,11 @@ void client_attach(struct client *client)
 		(struct dn_ring_client){shmat(client->shmid, NULL, 0), reply.hello.session, always};
 	CHECK((intptr_t)client->ring.segment != -1 &&
 	      dn_ring_begin(&client->ring, &client->call) == 0);
+}
+
+void client_attach(struct client *client)
+{
+	client_join(client);
 	CHECK(client_send(client, (struct dn_request){.op = DN_OP_MOUNTS}, NULL, 0) == 1);
 	client->root = ((struct dn_mount_entry *)client->call.payload)->root;
 }

@@ -16,6 +16,8 @@ struct client {
 	size_t fd_count;
 };
 
+/* The second also finds the root. */
+void client_join(struct client *client);
 void client_attach(struct client *client);
 void client_fetch_segments(struct client *client);
 
