@@ -66,6 +66,7 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 	tree->read_only = json_is_true(json_object_get(json, "read_only"));
 	tree->service = json_string_value(json_object_get(json, "service"));
 	tree->lower_service = json_string_value(json_object_get(json, "lower_service"));
+	tree->snapshots = json_object_get(json, "snapshots");
 	tree->path = json_string_value(json_object_get(json, "path"));
 	tree->upper = json_string_value(json_object_get(json, "upper"));
 	tree->image = json_string_value(json_object_get(json, "image"));
@@ -90,7 +91,9 @@ json_t *dn_mount_record_to_json(const struct dn_mount_record *record)
 
 	if (record->holds_image)
 		json_object_set_new(json, "holds_image", json_true());
-	if (json_object_update_new(json, dn_tree_to_json(&record->tree)) < 0)
+	if (json_object_update_new(json, dn_tree_to_json(&record->tree)) < 0 ||
+	    (record->tree.snapshots &&
+	     json_object_set_new(json, "snapshots", json_deep_copy(record->tree.snapshots)) < 0))
 		return NULL;
 	return json_incref(json);
 }

@@ -22,7 +22,8 @@ struct dn_tree {
 	const char *upper; /* or NULL */
 	const char *lowers[DN_LOWERS_MAX];
 	size_t lower_count;
-	const char *image; /* the name of the image that the lowers are, or NULL */
+	const json_t *snapshots; /* or NULL: see service/snapshots.h */
+	const char *image;	 /* the name of the image that the lowers are, or NULL */
 };
 
 struct dn_mount_record {

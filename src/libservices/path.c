@@ -70,3 +70,17 @@ int dn_path_open_dir(struct dn_layer *layer, const char *path, bool create, stru
 		status = descend(layer, dir, name, create, attr);
 	return status;
 }
+
+size_t dn_path_snapshot_length(const char *path)
+{
+	static const char snapshots[] = "/.snap/";
+	const char *found = strstr(path, snapshots);
+
+	return found ? (size_t)(strchrnul(found + strlen(snapshots), '/') - path) : 0;
+}
+
+bool dn_path_within_live(const char *path, const char *top)
+{
+	return dn_path_within(path, top) &&
+	       (!dn_path_snapshot_length(path) || dn_path_snapshot_length(top));
+}

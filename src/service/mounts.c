@@ -9,6 +9,7 @@
 #include "common/log.h"
 #include "service/control.h"
 #include "service/instance.h"
+#include "service/snapshots.h"
 
 /* The kernel tells us of closed files, and of the connection's end, a moment after the fact. */
 #define KERNEL_END_MS 1000
@@ -62,7 +63,8 @@ int dn_request_mount(struct dn_control_call *call)
 
 	if (!status)
 		status = leftovers_remove(call, &record);
-
+	if (!status)
+		status = dn_snapshots_pin(call->service, &record.tree, call->request, &call->error);
 	return status < 0 ? status : dn_instance_mount(call);
 }
 

@@ -6,6 +6,7 @@
 #include "common/cleanup.h"
 #include "libservices/path.h"
 #include "libservices/union/union.h"
+#include "service/snapshots.h"
 
 /* One directory of a tree. */
 struct use {
@@ -45,19 +46,22 @@ static struct dn_pathname path_in_full(const struct dn_fs *fs, const char *path)
 	return dn_pathname("%s%s", root, path);
 }
 
-/* One service's backend may be a part of another's. */
+/* One service's backend may be a part of another's. A snapshot is no part of the live tree. */
 static bool use_holds(const struct dn_service *service, struct use outer, struct use inner)
 {
-	if (!strcmp(outer.service, inner.service))
-		return dn_path_within(inner.path, outer.path);
-
 	const struct dn_fs *above = dn_fs_find(service, outer.service),
 			   *below = dn_fs_find(service, inner.service);
 
-	return above && below &&
-	       dn_backends_share_paths(&above->config.backend, &below->config.backend) &&
-	       dn_path_within(path_in_full(below, inner.path).text,
-			      path_in_full(above, outer.path).text);
+	if (!above || !below ||
+	    !dn_backends_share_paths(&above->config.backend, &below->config.backend))
+		return false;
+
+	bool (*within)(const char *, const char *) =
+		above->config.backend.ceph ? dn_path_within_live : dn_path_within;
+
+	return above == below ? within(inner.path, outer.path)
+			      : within(path_in_full(below, inner.path).text,
+				       path_in_full(above, outer.path).text);
 }
 
 static bool use_excludes(const struct dn_service *service, struct use outer, struct use inner)
@@ -171,11 +175,16 @@ static int path_explain(const struct dn_fs *fs, struct use use, int status, stru
 	return status;
 }
 
-static int branch_open(const struct dn_fs *fs, struct use use, bool create,
-		       struct dn_layer **branch, struct dn_error *error)
+static int branch_open(const struct dn_fs *fs, const struct dn_tree *tree, size_t index,
+		       bool create, struct dn_layer **branch, struct dn_error *error)
 {
-	int status = dn_cache_branch_open(fs->cache, use.path, use.mode, create, branch, error);
+	struct use use = use_get(tree, index);
+	struct dn_pathname path;
+	int status = dn_snapshots_locate(fs, tree, use.path, &path, error);
 
+	if (!status)
+		status =
+			dn_cache_branch_open(fs->cache, path.text, use.mode, create, branch, error);
 	if (status < 0)
 		*branch = NULL;
 	return path_explain(fs, use, status, error);
@@ -224,8 +233,7 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 	}
 	stack->found_length = PATH_MAX;
 	for (size_t i = 0; !status && i < tree->lower_count; i++)
-		status = branch_open(stack->lower_fs, use_get(tree, i), false, &stack->lowers[i],
-				     error);
+		status = branch_open(stack->lower_fs, tree, i, false, &stack->lowers[i], error);
 	for (size_t i = 0; !status && tree->image && i < tree->lower_count; i++)
 		dn_cache_branch_retain(stack->lowers[i], DN_RETAIN_ALWAYS);
 	if (!status && upper && create)
@@ -233,8 +241,8 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 	if (!status && dn_tree_exclusive_path(tree))
 		status = stack_hold(stack, create, error);
 	if (!status && upper)
-		status = branch_open(stack->fs, use_get(tree, tree->lower_count), create,
-				     &stack->upper, error);
+		status = branch_open(stack->fs, tree, tree->lower_count, create, &stack->upper,
+				     error);
 	if (status < 0)
 		dn_stack_undo(service, stack);
 	return status;

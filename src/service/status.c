@@ -26,6 +26,7 @@ static json_t *instance_describe(const struct dn_instance *instance)
 
 	json_object_del(mount, "id");
 	json_object_del(mount, "dev");
+	json_object_del(mount, "snapshots");
 	json_object_del(mount, "origin");
 	json_object_set_new(mount, "state", json_string(instance_state(instance)));
 	return mount;

@@ -178,7 +178,7 @@ int dn_cache_index_fd(struct dn_cache *cache)
 
 static bool overlaps(const struct branch *branch, const char *path)
 {
-	return dn_path_within(path, branch->path) || dn_path_within(branch->path, path);
+	return dn_path_within_live(path, branch->path) || dn_path_within_live(branch->path, path);
 }
 
 static const struct branch *conflict_find(const struct dn_cache *cache, const char *path,
@@ -305,6 +305,23 @@ static void branch_lull(struct branch *branch)
 	}
 }
 
+/* A snapshot's name may have passed to another since the branch was opened. */
+static bool branch_is_at(const struct branch *branch, const char *path)
+{
+	struct dn_layer *backend = branch->cache->backend;
+	struct dn_node *dir;
+	struct dn_attr attr;
+
+	if (strcmp(branch->path, path))
+		return false;
+	if (!dn_path_snapshot_length(path))
+		return true;
+	if (dn_path_open_dir(backend, path, false, &dir, &attr) < 0)
+		return false;
+	DN_CALL(backend, put, dir);
+	return attr.ino == branch->root->ino;
+}
+
 int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consistency mode,
 			 bool create, struct dn_layer **branch, struct dn_error *error)
 {
@@ -329,7 +346,7 @@ int dn_cache_branch_open(struct dn_cache *cache, const char *path, enum dn_consi
 			       "unmount that, or choose another directory",
 			       normal, conflict->path);
 	for (struct branch *other = cache->branches; other; other = other->next) {
-		if (mode == DN_IMMUTABLE && other->mode == mode && !strcmp(other->path, normal)) {
+		if (mode == DN_IMMUTABLE && other->mode == mode && branch_is_at(other, normal)) {
 			other->openers++;
 			if (other->retention == DN_RETAIN_ONCE)
 				other->retention = DN_RETAIN_NOT;
