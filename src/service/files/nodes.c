@@ -14,6 +14,7 @@
 #include "service/files/listing.h"
 #include "service/files/pins.h"
 #include "service/files/publish.h"
+#include "service/files/scope.h"
 
 enum {
 	IDLE_NODES_MIN = 256,
@@ -67,7 +68,7 @@ static int check_entitled(const struct dn_call *call, const struct dn_vnode *nod
 
 	if (!call->identity)
 		return mount->slot == call->mount ? 0 : -ESTALE;
-	if (!mount_serves_ring(mount))
+	if (!dn_scope_allows(call, mount) || !mount_serves_ring(mount))
 		return -ESTALE;
 	if (node->kept->reached & dn_identity_bit(call->identity))
 		return 0;
