@@ -189,6 +189,8 @@ static int tree_receive(struct import *import, const struct union_ref *tree,
 	if (!status && !received && frame.kind != WIRE_LAYER_END)
 		received = -EPROTO;
 	status = image_unpack_end(unpacker, received ? NULL : totals);
+	if (status == -ENOENT || status == -ESTALE)
+		return failed(import, status);
 	return status ? status : stream_failed(import, received);
 }
 

@@ -59,20 +59,22 @@ def _fill_musl(root: Path) -> None:
 
 
 def _fill_debian(root: Path) -> None:
-    unwanted = [f"/usr/share/{name}/*" for name in ("doc", "info", "locale", "man", "zoneinfo")]
-    unwanted.append("/usr/lib/*/gconv/*")
     _run(
         "mmdebstrap",
         "--variant=essential",
         "--include=lighttpd",
+        # Or usrmerge would bring in Perl, which doubles the root.
+        "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr",
         '--aptopt=Acquire::Check-Valid-Until "false"',
         '--aptopt=Acquire::Check-Date "false"',
         "--dpkgopt=force-unsafe-io",
-        *(f"--dpkgopt=path-exclude={pattern}" for pattern in unwanted),
         "bookworm",
         root,
         os.environ.get("DANAUS_TEST_MIRROR", "deb http://deb.debian.org/debian bookworm main"),
     )
+    # Excluding these would take longer than unpacking them.
+    unwanted = [root / "usr/share" / name for name in ("doc", "info", "locale", "man")]
+    _run("find", *unwanted, *root.glob("usr/lib/*/gconv"), "-mindepth", "1", "-delete")
     # dpkg in a container should behave as it does anywhere.
     (root / "etc/dpkg/dpkg.cfg.d/99mmdebstrap").unlink()
 
