@@ -11,9 +11,11 @@
 #include "common/cleanup.h"
 #include "engine/engine.h"
 #include "engine/wait.h"
+#include "image/client.h"
 
 enum {
 	TOOL_LOWER,
+	TOOL_IMAGE,
 	TOOL_UPPER,
 	TOOL_SERVICE,
 	TOOL_LOWER_SERVICE,
@@ -25,6 +27,7 @@ enum {
 
 #define TOOL_OPTIONS                                                                               \
 	[TOOL_LOWER] = {"lower", "P[:P...]", "the union's lower layers, top first"},               \
+	[TOOL_IMAGE] = {"image", "NAME", "or the image that it was made over"},                    \
 	[TOOL_UPPER] = {"upper", "P", "its upper layer, which must not be mounted"},               \
 	DN_TREE_SERVICE_OPTIONS(TOOL_SERVICE)
 
@@ -36,14 +39,32 @@ static json_t *request_make(const struct dn_arguments *arguments)
 	json_auto_t *strings = json_array();
 	struct dn_tree tree = {0};
 
-	if (!lowers || !upper) {
-		dn_command_misused(arguments, "give --lower and --upper, as for `danaus mount`");
+	if (!lowers == !arguments->options[TOOL_IMAGE] || !upper) {
+		dn_command_misused(
+			arguments,
+			"give --lower and --upper, or --image and --upper, as for `danaus mount`");
 		return NULL;
 	}
-	if (dn_tree_take_union(arguments, lowers, upper, &tree, strings) ||
+	if ((lowers ? dn_tree_take_union(arguments, lowers, upper, &tree, strings)
+		    : !(tree.upper =
+				dn_tree_take_path(arguments, upper, strlen(upper), strings))) ||
 	    dn_tree_take_services(arguments, TOOL_SERVICE, &tree))
 		return NULL;
 	return dn_tree_to_json(&tree);
+}
+
+static int image_add(const struct dn_pool *pool, const char *name, json_t *request,
+		     struct dn_error *error)
+{
+	struct dn_tree tree = {.service = json_string_value(json_object_get(request, "service")),
+			       .upper = json_string_value(json_object_get(request, "upper")),
+			       .consistency = DN_EXCLUSIVE};
+	dn_image_auto image = {0};
+	int status = dn_image_put_under(pool, name, &tree, &image, error);
+
+	if (!status && json_object_update_new(request, dn_tree_to_json(&tree)) < 0)
+		return dn_fail(error, -ENOMEM, "out of memory");
+	return status;
 }
 
 static int request_send(const struct dn_arguments *arguments, json_t *request, int fd,
@@ -53,6 +74,8 @@ static int request_send(const struct dn_arguments *arguments, json_t *request, i
 	dn_channel_auto channel = DN_CHANNEL_INIT(&pool);
 	int status = dn_pool_open(&pool, arguments->operands[0], error);
 
+	if (!status && arguments->options[TOOL_IMAGE])
+		status = image_add(&pool, arguments->options[TOOL_IMAGE], request, error);
 	channel.timeout_ms = DN_FOR_EVER;
 	return status < 0 ? status
 			  : dn_channel_call(&channel, arguments->command->name,

@@ -11,7 +11,8 @@ from typing import Any
 import pytest
 
 from harness import Backend, Cluster, Pool, Program, Site, wait_until
-from harness.archives import entry, layer
+from harness.archives import digest, entry, layer
+from harness.containers import Containers
 from harness.host import process_field
 from test_images import layout_of, listed, texts
 
@@ -190,15 +191,32 @@ def test_a_commit_adds_one_layer(site: Site, pool: Pool) -> None:
     pool.umount(point)
 
     printed = site.danaus(*commit).stdout
+    site.danaus("check", pool.name, "--image", "app", "--upper", "/upper")
+    site.danaus("flatten", pool.name, "top.tar", "--image", "app", "--upper", "/upper")
 
     old, new = listed(pool).values()
     assert (printed, new["layers"][:2]) == (new["id"] + "\n", old["layers"])
+    assert new["layers"][2]["digest"] == digest((site.dir / "top.tar").read_bytes())
     assert new["config"]["config"] == {"Cmd": ["sh"]}
     assert new["config"]["rootfs"]["diff_ids"] == [each["digest"] for each in new["layers"]]
     point = pool.mount("--image", "new")
     assert texts(point) == wanted
     assert ((point / "twin").stat().st_nlink, (point / "new").stat().st_uid) == (2, 5)
     assert os.getxattr(point / "d3", "user.overlay.opaque") == b"y"
+
+
+def test_a_stopped_container_holds_its_image_and_can_be_committed(dir_pool: Pool) -> None:
+    box = Containers(dir_pool, dir_pool.import_image("busybox"))
+    box.run("--name=c", "sh", "-c", "echo made >/made; rm /bin/vi")
+
+    report = remove(dir_pool, "busybox")
+    dir_pool.site.danaus("image", "commit", dir_pool.name, "new", "--container", "c")
+
+    assert report["deleted_layers"] == 0
+    assert [hold["user"].split(",")[0] for hold in report["holds"]] == ["container c"]
+    assert Containers(dir_pool, "new").sh("cat /made; [ ! -e /bin/vi ]") == "made\n"
+    box.danaus("rm", "c")
+    assert remove(dir_pool, "new")["deleted_layers"] == 2
 
 
 def test_a_newer_or_private_store_is_refused(site: Site, dir_pool: Pool) -> None:

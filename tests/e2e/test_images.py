@@ -37,7 +37,8 @@ EVERY_KIND = r"""
     mknod null c 1 3 && mknod disk b 259 300 && mkfifo fifo
     echo acl >acl && setfacl -m u:4321:rw,g:77:r acl
     echo plain >shared/plain && chgrp 50 shared && chmod 3775 shared && setfacl -dm u:99:rx shared
-    echo a >$'caf\xc3\xa9' && echo b >$'cafe\xcc\x81' && echo c >$'not\xffutf8' && echo d >$'new\nline'
+    echo a >$'caf\xc3\xa9' && echo b >$'cafe\xcc\x81'
+    echo c >$'not\xffutf8' && echo d >$'new\nline'
     echo long >"$(printf 'n%.0s' {1..255})"
     mkdir closed && echo in >closed/file && chmod 0 closed/file closed
     find . -depth -exec touch -h -d '2001-02-03 04:05:06.789012345' {} + && chmod 751 .
