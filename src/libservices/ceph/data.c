@@ -66,8 +66,11 @@ static int handle_acquire(struct cfs_layer *cfs, struct cfs_node *node, struct c
 	if (*fh)
 		return 0;
 
+	node->openers++;
+
 	int status = ceph_ll_open(cfs->mount, node->inode, flags, &opened, cfs->self);
 
+	node->openers--;
 	if (status < 0)
 		return cfs_result(cfs, status);
 	*fh = handle_use(cfs, handle, &opened);

@@ -22,7 +22,7 @@ struct cfs_grant {
 	struct cfs_node *node;	      /* referenced */
 	struct dn_delegation *holder; /* NULL once it has ended */
 	Fh *fh;			      /* closing it returns the delegation; the asker's, if any */
-	bool asking;
+	bool asking, granted;
 	struct cfs_grant *next;
 };
 
@@ -53,22 +53,54 @@ static void on_recall(Fh *fh, void *recalled)
 	grant_end(grant, true);
 }
 
-/* A call that waits for a delegation recalls only once. If we took another before it had woken, it
- * would wait for ever. */
-static void grant_forget(struct cfs_grant *grant)
+static void grant_free(struct cfs_grant *grant)
 {
-	DN_GUARD(&grant->cfs->lock);
+	cfs_put(&grant->cfs->layer, (struct dn_node *)grant->node);
+	free(grant);
+}
 
-	for (struct cfs_naming *naming = grant->cfs->namings; naming; naming = naming->next)
+/* A read or an open that began during the recall sleeps until the file's caps next grow, which they
+ * need not while a writer keeps it open. Asking for its size makes them. */
+static void *nudge(void *returned)
+{
+	struct cfs_grant *grant = returned;
+	struct cfs_layer *cfs = grant->cfs;
+	struct ceph_statx info;
+
+	ceph_ll_getattr(cfs->mount, grant->node->inode, &info, CEPH_STATX_SIZE, 0, cfs->self);
+	grant_free(grant);
+
+	DN_GUARD(&cfs->lock);
+
+	cfs->nudges--;
+	pthread_cond_signal(&cfs->returner_work);
+	return NULL;
+}
+
+/* Returns whether a nudge has taken the grant over.
+ *
+ * A call that waits for a delegation recalls only once. If we took another before it had woken, it
+ * would wait for ever. */
+static bool grant_forget(struct cfs_grant *grant)
+{
+	struct cfs_layer *cfs = grant->cfs;
+	DN_GUARD(&cfs->lock);
+
+	for (struct cfs_naming *naming = cfs->namings; naming; naming = naming->next)
 		naming->may_be_waking = true;
 	grant->node->grant = NULL;
+	if (!grant->granted || (!grant->node->reader.users && !grant->node->openers) ||
+	    dn_thread_start(NULL, "ceph-nudge", NULL, nudge, grant))
+		return false;
+	cfs->nudges++;
+	return true;
 }
 
 static struct cfs_grant *return_await(struct cfs_layer *cfs)
 {
 	DN_GUARD(&cfs->lock);
 
-	while (!cfs->returns && !cfs->stopping)
+	while (!cfs->returns && (!cfs->stopping || cfs->nudges))
 		pthread_cond_wait(&cfs->returner_work, &cfs->lock);
 
 	struct cfs_grant *grant = cfs->returns;
@@ -82,11 +114,11 @@ static void *returner_run(void *layer)
 {
 	struct cfs_layer *cfs = layer;
 
-	for (struct cfs_grant *grant; (grant = return_await(cfs)); free(grant)) {
+	for (struct cfs_grant *grant; (grant = return_await(cfs));) {
 		if (grant->fh)
 			ceph_ll_close(cfs->mount, grant->fh);
-		grant_forget(grant);
-		cfs_put(&cfs->layer, (struct dn_node *)grant->node);
+		if (!grant_forget(grant))
+			grant_free(grant);
 	}
 	return NULL;
 }
@@ -158,6 +190,7 @@ static int ask_end(struct cfs_grant *grant, int status)
 	DN_GUARD(&grant->cfs->lock);
 
 	grant->asking = false;
+	grant->granted |= !status;
 	if (status)
 		grant->node->disturbed_ns = dn_monotonic_ns();
 	if (grant->holder)

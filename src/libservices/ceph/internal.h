@@ -37,6 +37,7 @@ struct cfs_node {
 	Inode *inode; /* we hold exactly one of libcephfs's references */
 	bool is_dir;
 	struct cfs_handle reader, writer;
+	_Atomic unsigned openers; /* threads that are opening it; see nudge() */
 
 	/* Guarded by cfs_layer.lock. */
 	struct cfs_grant *grant; /* its delegation, until libcephfs has that back */
@@ -67,6 +68,7 @@ struct cfs_layer {
 	struct cfs_grant *returns;  /* for the returner, a thread that starts when first needed */
 	pthread_t returner;
 	pthread_cond_t returner_work;
+	unsigned nudges; /* under way */
 	bool returner_started, stopping;
 
 	void (*evicted)(void *context);

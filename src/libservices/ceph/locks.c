@@ -117,10 +117,12 @@ int cfs_locker_open(struct dn_layer *self, struct dn_node *target, bool flock, c
 		return -ENOMEM;
 	*locker = (struct cfs_locker){
 		.locker = {locker_set, locker_test, locker_confirm, locker_close}, .cfs = cfs};
+	node->openers++;
 	if (flock)
 		status = locker->fd = descriptor_open(cfs, node, path);
 	else
 		status = ceph_ll_open(cfs->mount, node->inode, O_RDONLY, &locker->fh, cfs->self);
+	node->openers--;
 	if (status < 0) {
 		free(locker);
 		return cfs_result(cfs, status);
