@@ -31,19 +31,20 @@ from harness.testbed import (
 )
 
 MIB = 1 << 20
-PARTS = ("clones", "many", "cold")
+PARTS = ("clones", "writing", "many", "cold")
 PEERS = ("overlayfs", "fuse-overlayfs")
 PAGE = b"served\n"
-SERVER = ("/usr/sbin/lighttpd", "-D", "-f", "/etc/lighttpd/bench.conf")
-# Like Debian's own, it makes the server write a pid file and a log.
-CONFIGURATION = """
+PLAIN = """
 server.bind = "127.0.0.1"
 server.port = env.PORT
 server.document-root = "/var/www/html"
-server.pid-file = "/run/lighttpd.pid"
-server.errorlog = "/var/log/lighttpd/error.log"
 server.username = "www-data"
 server.groupname = "www-data"
+"""
+# As Debian's own configuration does. It copies four directories up.
+WRITING = f"""{PLAIN}
+server.pid-file = "/run/lighttpd.pid"
+server.errorlog = "/var/log/lighttpd/error.log"
 """
 
 
@@ -71,7 +72,8 @@ def root_make(root: Path, given: Path | None) -> None:
     else:
         mirror = os.environ.get("DANAUS_TEST_MIRROR", "http://deb.debian.org/debian")
         command("mmdebstrap", "--variant=minbase", "--include=lighttpd", "bookworm", root, mirror)
-    (root / "etc/lighttpd/bench.conf").write_text(CONFIGURATION)
+    (root / "etc/lighttpd/plain.conf").write_text(PLAIN)
+    (root / "etc/lighttpd/writing.conf").write_text(WRITING)
     (root / "var/www/html/page").write_bytes(PAGE)
 
 
@@ -125,12 +127,13 @@ def memory_bytes(pid: int) -> int:
 class Clones:
     """Containers of a pool, each named after its port."""
 
-    def __init__(self, pool: Pool, image: str) -> None:
+    def __init__(self, pool: Pool, image: str, style: str = "plain") -> None:
         self.pool, self.image = pool, image
+        self.server = ["/usr/sbin/lighttpd", "-D", "-f", f"/etc/lighttpd/{style}.conf"]
 
     def start(self, port: int) -> None:
         flags = ["-d", "--name", f"c{port}", "--network", "host", "-e", f"PORT={port}"]
-        command(self.pool.danaus, "run", self.pool.name, self.image, *flags, "--", *SERVER)
+        command(self.pool.danaus, "run", self.pool.name, self.image, *flags, "--", *self.server)
 
     def remove(self, ports: list[int]) -> None:
         command(self.pool.danaus, "rm", "--force", self.pool.name, *(f"c{p}" for p in ports))
@@ -151,7 +154,7 @@ class Peer:
 
     def __init__(self, bed: Testbed, spec: Any, kind: str, lower: Path, uppers: Path) -> None:
         self.bed, self.spec, self.kind, self.lower, self.uppers = bed, spec, kind, lower, uppers
-        self.home = bed.folder(kind)
+        self.home = bed.folder(f"{kind}-{next(bed.serials)}")
         self.runc = ["runc", "--root", self.home / "runc"]
         self.bundles: list[Path] = []
         bed.defer(self.remove)
@@ -189,6 +192,7 @@ class Run:
     def __init__(self, bed: Testbed, options: argparse.Namespace) -> None:
         self.bed, self.options = bed, options
         self.root = bed.scratch / "root"
+        self.ceph: Path | None = None
         root_make(self.root, options.root)
         bed.start_cluster()
         self.pool = bed.create_pool("--cache", "512M")
@@ -197,21 +201,21 @@ class Run:
         say(f"importing {name}")
         command(self.bed.danaus, "image", "import", self.pool.name, self.root, name)
 
-    def warm_clones(self) -> Clones:
+    def warm_clones(self, style: str = "plain") -> Clones:
         if "web" not in command(self.bed.danaus, "image", "list", self.pool.name).split():
             self.image_import("web")
         command(self.bed.danaus, "warm", self.pool.name, "web")
-        return Clones(self.pool, "web")
+        return Clones(self.pool, "web", style)
 
     def peer(self, kind: str, spec: Any) -> Peer:
         if kind == "overlayfs":
-            return Peer(self.bed, spec, kind, self.root, self.bed.folder("uppers"))
-        ceph = self.bed.mount_ceph_fuse().root
-        [layer] = self.pool.status()["mounts"][0]["lowers"]
+            return Peer(self.bed, spec, kind, self.root, self.bed.scratch / "uppers")
+        ceph = self.ceph = self.ceph or self.bed.mount_ceph_fuse().root
+        [layer] = self.pool.status()["mounts"][0]["lower"]
         return Peer(self.bed, spec, kind, ceph / layer.lstrip("/"), ceph / "uppers")
 
-    def clones(self) -> list[Figure]:
-        number, clones = self.options.clones, self.warm_clones()
+    def clones(self, style: str) -> list[Figure]:
+        number, clones = self.options.clones, self.warm_clones(style)
 
         def sample(start: Callable[[int], object], remove: Callable[[list[int]], object]) -> float:
             ports = ports_find(number)
@@ -233,11 +237,11 @@ class Run:
         ours, *theirs = medians(
             self.options.repeats, lambda: sample(clones.start, clones.remove), *map(of, peers)
         )
-        figures = [Figure(f"start {number} clones: Danaus on Ceph", ours, "s")]
+        figures = [Figure(f"{number} {style} clones: Danaus on Ceph", ours, "s")]
         for peer, took_s in zip(peers, theirs, strict=True):
             where, most = ("ext4", 1.5) if peer.kind == "overlayfs" else ("ceph-fuse", 0.2)
             figures += [
-                Figure(f"start {number} clones: {peer.kind} on {where}", took_s, "s"),
+                Figure(f"{number} {style} clones: {peer.kind} on {where}", took_s, "s"),
                 Figure("  Danaus's time over that", ours / took_s, "x", at_most=most),
             ]
         return figures
@@ -286,5 +290,10 @@ def run(options: argparse.Namespace) -> None:
     command("bash", "-c", '. "$0" && packages_install startup', packages, timeout_s=None)
     with testbed(options.scratch, options.build) as bed:
         benchmark = Run(bed, options)
-        parts = {"clones": benchmark.clones, "many": benchmark.many, "cold": benchmark.cold}
+        parts: dict[str, Callable[[], list[Figure]]] = {
+            "clones": lambda: benchmark.clones("plain"),
+            "writing": lambda: benchmark.clones("writing"),
+            "many": benchmark.many,
+            "cold": benchmark.cold,
+        }
         report([figure for part in options.parts for figure in parts[part]()], options.json)

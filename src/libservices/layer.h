@@ -194,9 +194,14 @@ struct dn_layer {
 	bool stable;
 	/* Every change gives -EROFS. */
 	bool read_only;
+	/* rename() takes DN_RENAME_KEEP_MTIME. */
+	bool keeps_mtime;
 	/* Layers that are not stable, and have the same, show one backend's inode numbers. */
 	uint64_t realm;
 };
+
+/* A flag of rename(), alone: to_dir keeps its mtime, even if this process dies meanwhile. */
+#define DN_RENAME_KEEP_MTIME (1U << 16)
 
 /* In the root of a mount, names that begin so are the file table's, and hidden from programs. It
  * moves files there that are unlinked while open. */

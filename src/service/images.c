@@ -238,8 +238,11 @@ static int collect_after(struct dn_control_call *call, const char *name, const c
 		dn_event(&call->service->pool, "image-remove", "removed %s", name);
 	if (!status && hold)
 		status = dn_image_store_break_hold(&access.store, hold, &call->error);
-	return status ? status
-		      : dn_image_store_collect(&access.store, tenants, &call->result, &call->error);
+	if (status)
+		return status;
+	status = dn_image_store_collect(&access.store, tenants, &call->result, &call->error);
+	dn_cache_forget_deleted(access.images->cache);
+	return status;
 }
 
 int dn_request_image_remove(struct dn_control_call *call)

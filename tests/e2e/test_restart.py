@@ -189,3 +189,17 @@ def test_a_service_stuck_in_the_kernel_is_replaced(site: Site, disk: Disk) -> No
     writer.finish()
     assert (disk.root / "v/made").is_dir()
     wait_until(lambda: not os.path.exists(f"/proc/{stuck}"), "the supervisor reaps it")
+
+
+def test_copying_directories_up_moves_no_mtime(pool: Pool) -> None:
+    lower = pool.backend.put("lower", {"a/b/c/file": "old"})
+    for name in "a/b", "a", ".":
+        os.utime(lower / name, (7, 7))
+    root = pool.mount(*Union.FLAGS)
+
+    (root / "a/b/c/new").touch()
+    pool.kill_service()
+    pool.umount(root)
+
+    root = pool.mount(*Union.FLAGS)
+    assert [(root / name).stat().st_mtime for name in (".", "a", "a/b")] == [7, 7, 7]

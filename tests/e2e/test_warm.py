@@ -129,3 +129,7 @@ def test_an_image_is_fetched_on_demand_and_stays_warm(site: Site, ceph_backend: 
     assert warm > size * 0.99
     container("busybox cat /lib/libunused*.so >/dev/null")
     assert fetched(pool) - warm < 64 << 10
+
+    site.danaus("image", "remove", pool.name, "large")
+    cache = pool.status()["cache"]["used_bytes"]
+    assert cache == pool.status()["fuse"]["passthrough"]["bytes"]

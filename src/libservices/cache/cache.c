@@ -16,6 +16,8 @@
 
 #define DORMANT_MAX 256
 
+static void dormant_end(struct dn_cache *cache, const char *path, enum dn_retention longest);
+
 static struct dn_cache *cache_allocate(struct dn_layer *backend,
 				       const struct dn_cache_config *config)
 {
@@ -149,7 +151,7 @@ void dn_cache_destroy(struct dn_cache *cache)
 		dn_log("lost recovered changes, which could not be written back: %s",
 		       strerror(-status));
 	dn_keeper_drop(arena->keeper, cache_ledger_name(arena->prefix, cache->number).text);
-	dn_cache_forget(cache, "/");
+	dormant_end(cache, "/", DN_RETAIN_ALWAYS);
 	cache_free(cache);
 	if (owns_arena)
 		dn_arena_destroy(arena);
@@ -219,6 +221,7 @@ static int branch_create(struct dn_cache *cache, const char *path, enum dn_consi
 	branch->layer.stable = mode != DN_SHARED;
 	branch->layer.read_only = mode == DN_IMMUTABLE || cache->backend->read_only;
 	branch->layer.realm = cache->backend->realm;
+	branch->layer.keeps_mtime = mode == DN_EXCLUSIVE;
 	branch->cache = cache;
 	branch->mode = mode;
 	branch->tag = dn_cache_tree_tag(path);
@@ -273,11 +276,22 @@ static void dormant_end(struct dn_cache *cache, const char *path, enum dn_retent
 	}
 }
 
-void dn_cache_forget(struct dn_cache *cache, const char *path)
+void dn_cache_forget_deleted(struct dn_cache *cache)
 {
+	struct branch *branch, *next;
 	DN_GUARD(&cache->branches_lock);
 
-	dormant_end(cache, path, DN_RETAIN_ALWAYS);
+	LL_FOREACH_SAFE(cache->branches, branch, next) {
+		struct dn_node *dir;
+		struct dn_attr attr;
+
+		if (branch->openers)
+			continue;
+		if (dn_path_open_dir(cache->backend, branch->path, false, &dir, &attr))
+			branch_end(branch);
+		else
+			DN_CALL(cache->backend, put, dir);
+	}
 }
 
 void dn_cache_branch_retain(struct dn_layer *layer, enum dn_retention retention)

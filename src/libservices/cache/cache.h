@@ -109,8 +109,8 @@ enum dn_retention {
 
 void dn_cache_branch_retain(struct dn_layer *branch, enum dn_retention retention);
 
-/* Lets go of what is retained in and above a normalized path. */
-void dn_cache_forget(struct dn_cache *cache, const char *path);
+/* Lets go of the retained branches whose directories are gone, and so of their files' space. */
+void dn_cache_forget_deleted(struct dn_cache *cache);
 
 void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats);
 

@@ -88,7 +88,7 @@ int cache_lookup(struct branch *branch, struct node *dir, const char *name, stru
 }
 
 /* The directory has gained subdirectories, which may be negative, or other entries. */
-static void directory_stamp(struct node *dir, int subdirectories)
+static void directory_note(struct node *dir, int subdirectories, bool keep_mtime)
 {
 	DN_GUARD(&dir->file.lock);
 	/* Without a record the backend keeps its own time, which is nearly the same. */
@@ -98,9 +98,15 @@ static void directory_stamp(struct node *dir, int subdirectories)
 	if (dir->attr.nlink > 1)
 		dir->attr.nlink += subdirectories;
 	cache_ctime_move(dir);
-	dir->attr.mtime = dir->attr.ctime;
+	if (!keep_mtime)
+		dir->attr.mtime = dir->attr.ctime;
 	if (recorded)
 		cache_record_update(dir, DN_SET_MTIME);
+}
+
+static void directory_stamp(struct node *dir, int subdirectories)
+{
+	directory_note(dir, subdirectories, false);
 }
 
 static void name_set(struct node *dir, const char *name, const struct node *node)
@@ -238,8 +244,9 @@ static int is_subdirectory(const struct node *node)
 }
 
 /* Both names change in one step, for anyone who looks. low is the directory to lock first. */
-static void rename_note(struct end *from, struct end *to, struct node *low, bool exchange)
+static void rename_note(struct end *from, struct end *to, struct node *low, unsigned flags)
 {
+	bool exchange = flags & RENAME_EXCHANGE, keep_mtime = flags & DN_RENAME_KEEP_MTIME;
 	struct node *high = low == from->dir ? to->dir : from->dir;
 	int moved = is_subdirectory(from->node), met = is_subdirectory(to->node);
 
@@ -255,8 +262,24 @@ static void rename_note(struct end *from, struct end *to, struct node *low, bool
 	links_change(from->node, 0, false);
 	if (to->node)
 		links_change(to->node, exchange ? 0 : -1, false);
-	directory_stamp(to->dir, moved - met);
-	directory_stamp(from->dir, (exchange ? met : 0) - moved);
+	directory_note(to->dir, moved - met, keep_mtime);
+	directory_note(from->dir, (exchange ? met : 0) - moved, keep_mtime && from->dir == to->dir);
+}
+
+/* The backend will move the mtime. Ours is in the ledger by then, and stays there as unsent. */
+static int rename_keeping_mtime(struct end *from, struct end *to)
+{
+	DN_GUARD(&to->dir->file.lock);
+	int status = cache_node_exclude(to->dir);
+
+	if (status < 0)
+		return status;
+	cache_record_update(to->dir, DN_SET_MTIME);
+	node_unlock(to->dir);
+	status = LOWER(from->dir, rename, from->name, to->dir->lower, to->name, 0);
+	node_lock(to->dir);
+	cache_node_admit(to->dir);
+	return status;
 }
 
 static int rename_claimed(struct branch *branch, struct end *from, struct end *to, struct node *low,
@@ -274,14 +297,16 @@ static int rename_claimed(struct branch *branch, struct end *from, struct end *t
 	/* Nobody else can take the name, so this works even where the backend lacks the flag. */
 	if (flags == RENAME_NOREPLACE)
 		flags = 0;
-	if (!flags && from->node == to->node)
+	if (flags != RENAME_EXCHANGE && from->node == to->node)
 		return 0;
-	status = LOWER(from->dir, rename, from->name, to->dir->lower, to->name, flags);
+	status = flags == DN_RENAME_KEEP_MTIME
+			 ? rename_keeping_mtime(from, to)
+			 : LOWER(from->dir, rename, from->name, to->dir->lower, to->name, flags);
 	if (status < 0) {
 		name_change(from->dir, from->name, NULL, status);
 		name_change(to->dir, to->name, NULL, status);
 	} else if (from->node != to->node) {
-		rename_note(from, to, low, flags & RENAME_EXCHANGE);
+		rename_note(from, to, low, flags);
 	}
 	return status;
 }

@@ -36,8 +36,8 @@ static int intent_make(struct union_fs *fs, const char *name, const char *text)
 	return status;
 }
 
-int union_journal_place(struct union_fs *fs, const char *staged, struct dn_node *dir,
-			const char *name)
+static int place_by_intent(struct union_fs *fs, const char *staged, struct dn_node *dir,
+			   const char *name)
 {
 	char text[INTENT_BYTES];
 	struct union_name intent;
@@ -58,6 +58,15 @@ int union_journal_place(struct union_fs *fs, const char *staged, struct dn_node 
 	if (INSIST(UPPER(fs, unlink, fs->work, intent.text)) || !restored)
 		dn_log("union: the mtime of the directory that holds \"%s\" may be wrong", name);
 	return status;
+}
+
+/* An intent is two more requests to the backend, of five in all for copying a directory up. */
+int union_journal_place(struct union_fs *fs, const char *staged, struct dn_node *dir,
+			const char *name)
+{
+	if (fs->upper->keeps_mtime)
+		return UPPER(fs, rename, fs->work, staged, dir, name, DN_RENAME_KEEP_MTIME);
+	return place_by_intent(fs, staged, dir, name);
 }
 
 /* Puts the held file under whichever of the two names is free. */

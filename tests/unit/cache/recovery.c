@@ -216,6 +216,45 @@ static void no_kill_loses_a_step_that_had_returned(void **state)
 	model_survive_kills(scratch_layer, ((struct scene *)*state)->path, 60, 30000);
 }
 
+static void *move_in(void *argument)
+{
+	struct rig *rig = argument;
+
+	rename_path(rig->upper, "/staged", "/mail/box", DN_RENAME_KEEP_MTIME);
+	return NULL;
+}
+
+/* The backend has carried the rename out, and the cache never hears of it. */
+static void rename_halfway(struct rig *rig)
+{
+	pthread_t thread;
+
+	put_dir(rig->upper, "/mail");
+	put_dir(rig->upper, "/staged");
+	assert_ok(setattr_path(rig->upper, "/mail", &stamp, DN_SET_MTIME));
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	faulty_block(rig->backend, FAULTY_RENAME, 1);
+	assert_ok(pthread_create(&thread, NULL, move_in, rig));
+	assert_ok(pthread_detach(thread));
+	faulty_await_blocked(rig->backend, 1);
+	assert_ok(rename_path(rig->disk, "/upper/staged", "/upper/mail/box", 0));
+}
+
+static void a_rename_that_keeps_the_mtime_does_so_through_a_death(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, rename_halfway);
+
+	struct rig *rig = succeed(scene);
+
+	assert_int_equal(attr_at(rig->upper, "/mail").mtime.tv_sec, 13);
+	assert_ok(rename_path(rig->upper, "/mail/box", "/mail/tray", DN_RENAME_KEEP_MTIME));
+	assert_int_equal(attr_at(rig->upper, "/mail").mtime.tv_sec, 13);
+	rig_destroy(rig);
+	assert_int_equal(attr_at(scene->disk, "/upper/mail").mtime.tv_sec, 13);
+}
+
 #define TEST(function) cmocka_unit_test_setup_teardown(function, setup, teardown)
 
 int main(void)
@@ -223,6 +262,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(data_and_attributes_outlive_several_services),
 		TEST(files_that_nobody_looks_up_are_written_back),
+		TEST(a_rename_that_keeps_the_mtime_does_so_through_a_death),
 		TEST(other_kinds_of_branch_see_recovered_files),
 		TEST(what_the_backend_had_not_committed_is_written_again),
 		TEST(a_file_that_has_gone_is_not_confused_with_a_new_one),
