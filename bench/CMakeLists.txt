@@ -8,5 +8,7 @@ target_link_libraries(bench-micro PRIVATE Threads::Threads)
 
 add_executable(bench-job job.c checked.c)
 
+add_executable(bench-pass pass.c checked.c)
+
 add_executable(bench-linked linked.c checked.c)
 target_link_libraries(bench-linked PRIVATE danaus-library)

@@ -6,8 +6,6 @@
  *   bench-job folder DIR COUNT      fills a directory, then lists and removes it: per entry
  *   bench-job start PROGRAM COUNT   starts a program and waits for it: the median
  *   bench-job cat FILE COUNT        likewise cat(1), on that file
- *   bench-job pass FILE COUNT       a read of one byte: the best of COUNT batches
- *   bench-job stat FILE COUNT       likewise a stat
  */
 #include <dirent.h>
 #include <err.h>
@@ -23,10 +21,6 @@
 #include "checked.h"
 #include "common/clock.h"
 #include "common/util.h"
-
-enum {
-	PASS_BATCH = 1000
-};
 
 static uint64_t *words;
 
@@ -141,50 +135,13 @@ static double cat(const char *path, size_t count)
 	return time_starts("/bin/cat", path, count);
 }
 
-static void read_byte(int fd, const char *path)
-{
-	moved(read(fd, words, 1), 1, "read", path);
-}
-
-static void stat_path(int fd, const char *path)
-{
-	(void)fd;
-	if (stat(path, &(struct stat){0}) < 0)
-		err(1, "cannot stat %s", path);
-}
-
-static double time_calls(void (*call)(int fd, const char *path), const char *path, size_t batches)
-{
-	int fd = file_open(path, O_RDONLY);
-	uint64_t best_ns = UINT64_MAX;
-
-	for (; batches; batches--) {
-		uint64_t start_ns = dn_monotonic_ns();
-
-		for (int i = 0; i < PASS_BATCH; i++)
-			call(fd, path);
-		best_ns = dn_min(best_ns, dn_monotonic_ns() - start_ns);
-	}
-	return (double)best_ns / PASS_BATCH;
-}
-
-static double pass(const char *path, size_t batches)
-{
-	return time_calls(read_byte, path, batches);
-}
-
-static double stats(const char *path, size_t batches)
-{
-	return time_calls(stat_path, path, batches);
-}
-
 int main(int argc, char **argv)
 {
 	static const struct {
 		const char *name;
 		double (*run)(const char *path, size_t amount);
-	} jobs[] = {{"fill", fill},   {"append", append}, {"read", read_whole}, {"folder", folder},
-		    {"start", start}, {"cat", cat},	  {"pass", pass},	{"stat", stats}};
+	} jobs[] = {{"fill", fill},	{"append", append}, {"read", read_whole},
+		    {"folder", folder}, {"start", start},   {"cat", cat}};
 
 	words = chunk_allocate();
 	for (size_t i = 0; (argc == 3 || argc == 4) && i < DN_COUNT(jobs); i++) {
@@ -195,5 +152,5 @@ int main(int argc, char **argv)
 				   argc == 4 ? number_parse(argv[3], 1, 1e9, "the amount") : 1));
 		return 0;
 	}
-	errx(2, "usage: bench-job fill|append|read|folder|start|cat|pass|stat PATH [AMOUNT]");
+	errx(2, "usage: bench-job fill|append|read|folder|start|cat PATH [AMOUNT]");
 }

@@ -42,7 +42,10 @@ def run(options: argparse.Namespace) -> None:
         ceph = bed.create_pool()
         remote = mount(ceph, "shared")
         job(ceph, "write", remote, 16, 1024, 0, "plain")
-        for action in "read", "write":
-            name, words = f"{action} on Ceph, shared mount, 64 KiB a call", [action, remote, 16, 64]
-            compare(name, "in a batch of 16", ceph, words, [0, "plain"], [16, "plain"])
+        # While another client may write the file, the pool caches none of it.
+        with (bed.mount_ceph_fuse().root / "shared/file").open("r+b"):
+            for action in "read", "write":
+                name = f"{action} on Ceph, shared mount, 64 KiB a call"
+                words = [action, remote, 16, 64]
+                compare(name, "in a batch of 16", ceph, words, [0, "plain"], [16, "plain"])
         report(figures, options.json)

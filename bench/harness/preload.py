@@ -36,14 +36,29 @@ def run(options: argparse.Namespace) -> None:
             samplers = (partial(job, prefix, *words) for prefix in ([], pool.exec_prefix))
             return medians(options.repeats, *samplers)
 
+        def not_ours(call: str) -> list[Figure]:
+            def column(prefix: list[object], index: int) -> float:
+                program = options.build / "bench/bench-pass"
+                return float(command(*prefix, program, call, "/dev/zero").split()[index])
+
+            bare, excess, excess_with = medians(
+                options.repeats,
+                partial(column, [], 0),
+                partial(column, [], 1),
+                partial(column, pool.exec_prefix, 1),
+            )
+            return [
+                Figure(f"{call} /dev/zero", bare + excess, "ns"),
+                Figure("  added by the library", excess_with - excess, "ns", at_most=30),
+            ]
+
         start, start_with = both("start", shutil.which("true"), 300)
         cat, cat_with = medians(
             options.repeats,
             partial(job, [], "cat", local.with_name("empty"), 300),
             partial(job, pool.exec_prefix, "cat", cached.with_name("empty"), 300),
         )
-        call, call_with = both("pass", "/dev/zero", 300)
-        stat, stat_with = both("stat", "/dev/zero", 300)
+        calls = [figure for call in ("read", "stat") for figure in not_ours(call)]
         ext4, ours = medians(
             options.repeats,
             partial(job, [], "read", local, FILE_MIB),
@@ -54,10 +69,7 @@ def run(options: argparse.Namespace) -> None:
             Figure("  added by the library", (start_with - start) / 1e6, "ms", at_most=1),
             Figure("cat an empty file: ext4", cat / 1e6, "ms"),
             Figure("  added by the library, which attaches", (cat_with - cat) / 1e6, "ms"),
-            Figure("read a byte of /dev/zero", call, "ns"),
-            Figure("  added by the library", call_with - call, "ns", at_most=30),
-            Figure("stat /dev/zero", stat, "ns"),
-            Figure("  added by the library", stat_with - stat, "ns", at_most=30),
+            *calls,
             Figure(f"a new process reads {FILE_MIB} MiB, cached: ext4", ext4 / 1e6, "ms"),
             Figure("  Danaus's rate over that", ext4 / ours, "x", at_least=0.7),
         ]
