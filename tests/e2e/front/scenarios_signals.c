@@ -80,7 +80,8 @@ static void a_cancelled_call_does_not_keep_its_file_open(void)
 
 static void replace_subject(int number)
 {
-	CHECK(number == SIGALRM && dup2(replacement, subject) == subject);
+	if (number != SIGALRM || dup2(replacement, subject) != subject)
+		abort();
 	progress = true;
 }
 

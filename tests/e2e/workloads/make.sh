@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Starts with project/. It builds one library of it, or at a larger scale all.
 
+unset CMAKE_C_COMPILER_LAUNCHER # a compiler cache would do the work elsewhere
 target=dn_common
 [ "$SCALE" = 1 ] || target=all
 cmake -S project -B build -G 'Unix Makefiles' -DDANAUS_TESTS=OFF >cmake.log
