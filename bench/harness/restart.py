@@ -30,9 +30,7 @@ PAUSE_US = 1000
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_comparison_options(parser)
-    parser.add_argument(
-        "--kills", type=count, default=200, help="on each backend (default: 200)"
-    )
+    parser.add_argument("--kills", type=count, default=200, help="on each backend (default: 200)")
 
 
 class Load:

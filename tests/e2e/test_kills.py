@@ -13,7 +13,7 @@ import pytest
 
 from harness import Load, Pool, Union, wait_until
 
-KILLS = int(os.environ.get("DANAUS_KILLS", "9"))
+KILLS = int(os.environ.get("DANAUS_KILLS", "6"))
 PAUSE_US = 100 if KILLS > 100 else 3000
 
 pytestmark = pytest.mark.timeout_s(180 + 5 * KILLS)

@@ -59,7 +59,10 @@ def test_stop_leaves_only_the_settings_and_start_restores_the_mounts(
 
 
 def test_a_busy_pool_is_stopped_only_by_force(site: Site, dir_pool: Pool) -> None:
-    busy, idle = dir_pool.mount(*EXCLUSIVE), dir_pool.mount("--path", "/idle", at=site.mkdir("i" * 20))
+    busy, idle = (
+        dir_pool.mount(*EXCLUSIVE),
+        dir_pool.mount("--path", "/idle", at=site.mkdir("i" * 20)),
+    )
     (busy / "f").write_text("unflushed")
     site.start("cat", cwd=busy)
     mounts, service = dir_pool.mounts(), dir_pool.service_pid
@@ -161,7 +164,9 @@ def test_start_mends_the_sockets_of_a_living_pool(site: Site, dir_pool: Pool) ->
     assert dir_pool.sh(f"cat {point}/f") == "unflushed"
 
 
-def test_a_mount_that_cannot_be_restored_waits_and_spares_the_rest(site: Site, dir_pool: Pool) -> None:
+def test_a_mount_that_cannot_be_restored_waits_and_spares_the_rest(
+    site: Site, dir_pool: Pool
+) -> None:
     root, name = dir_pool.backend.root, dir_pool.name
     late, lost, sound = (dir_pool.mount("--path", f"/{path}") for path in ("late", "lost", "sound"))
     command(dir_pool, "stop")
