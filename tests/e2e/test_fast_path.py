@@ -5,6 +5,7 @@ from its cache. The same work is traced twice. Without the preload library every
 kernel, which gives their number. With it, each one that still does counts against the share, and so
 does each that the library makes for itself. One of those, which checks that the mount is still in
 its place, is repeated by the clock; it counts once per thread, or this would be a timing.
+The tracer's own seccomp filter makes the library rehearse calls, and those are left out.
 """
 
 import collections
@@ -27,6 +28,7 @@ TRACED = ",".join(f"?{name}" for name in READS + WRITES + COPIES + STATS)
 CALL = re.compile(r"(\d+) +(\w+)\((.*)")
 DESCRIPTOR = re.compile(r"(?:\d|AT_FDCWD)<([^>]*)>")
 PATH = re.compile(r'"([^"]*)"')
+REHEARSAL = ", 0xffffffffffffffff,"  # in place of the path or the buffer
 
 
 def tracer(log: Path) -> tuple[str, ...]:
@@ -39,6 +41,8 @@ def calls_on(point: Path, trace: Iterable[str]) -> collections.Counter[str]:
     checks = set()
     for call in filter(None, map(CALL.match, trace)):
         thread, name, arguments = call.groups()
+        if REHEARSAL in arguments:
+            continue
         path = PATH.search(arguments) if name in STATS else None
         starts = DESCRIPTOR.findall(arguments) or [point] * bool(path)
         if path and path[1] == str(point) and "AT_STATX_DONT_SYNC" in arguments:
