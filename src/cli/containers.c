@@ -11,6 +11,7 @@
 #include "container/ending.h"
 #include "container/log.h"
 #include "container/monitor.h"
+#include "engine/units.h"
 
 enum {
 	COMMAND_COLUMN_BYTES = 60,
@@ -239,20 +240,35 @@ enum {
 	STOP_TIMEOUT
 };
 
+/* For one that was not running here: having stopped it would be a lie if it runs elsewhere. */
+static int holder_check(const struct dn_container *container, bool known, struct dn_error *error)
+{
+	json_auto_t *record = NULL;
+	const char *pool;
+	int status =
+		dn_container_ask(container, "container-get", json_pack("{sb}", "with_holder", true),
+				 DN_ANSWER_TIMEOUT_MS, &record, error);
+
+	if (status < 0 || json_unpack(record, "{s{ss}}", "holder", "pool", &pool))
+		return known ? 0 : status;
+	return dn_fail(error, -EBUSY, "container '%s' is held by pool '%s'; stop it there",
+		       container->name, dn_name_valid(pool) ? pool : "?");
+}
+
 static int one_stop(struct dn_container *container, const struct ending *ending,
 		    struct dn_error *error)
 {
 	int status = dn_container_await_end(container, ending->kill_ns, UINT64_MAX, error);
+	enum dn_phase phase = container->state.phase;
 
-	if (status < 0 || container->state.phase == DN_PHASE_EXITED)
-		return status;
-	if (container->state.phase != DN_PHASE_NEW)
-		return dn_container_settle(container, DN_PHASE_EXITED, error);
-	dn_container_erase(container);
+	if (!status && phase == DN_PHASE_NEW)
+		dn_container_erase(container);
+	else if (!status && phase != DN_PHASE_EXITED)
+		status = dn_container_settle(container, DN_PHASE_EXITED, error);
 	/* One that we signalled may have removed itself. */
-	return json_object_get(ending->signalled, container->name)
-		       ? 0
-		       : existence_check(container, error);
+	if (status < 0 || json_object_get(ending->signalled, container->name))
+		return status;
+	return holder_check(container, phase != DN_PHASE_NEW, error);
 }
 
 static int stop_run(const struct dn_arguments *arguments)

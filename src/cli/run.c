@@ -152,7 +152,15 @@ static int pool_hold(const struct dn_arguments *arguments, struct dn_pool *pool,
 	dn_wait_catch_interrupts();
 	if (!status)
 		status = dn_pool_lock(pool, LOCK_SH, DN_ANSWER_TIMEOUT_MS, error);
-	return status < 0 ? status : dn_pool_load(pool, error);
+	if (!status)
+		status = dn_pool_load(pool, error);
+	if (!status && !pool->config.private_ipc && !geteuid())
+		fprintf(stderr,
+			"danaus: warning: pool '%s' has --ipc host, so its containers can reach "
+			"the "
+			"host's shared memory, and that of other such pools\n",
+			pool->name);
+	return status;
 }
 
 static int run_run(const struct dn_arguments *arguments)

@@ -45,15 +45,8 @@ int dn_request_container_add(struct dn_control_call *call)
 	return explain(call, dn_catalog_add(call->service->backend, name_of(call), record), "make");
 }
 
-int dn_request_container_get(struct dn_control_call *call)
-{
-	if (!name_of(call))
-		return dn_control_malformed(call);
-	return explain(call, dn_catalog_get(call->service->backend, name_of(call), &call->result),
-		       "read");
-}
-
-static int holders_add(struct dn_control_call *call)
+/* records is an object of them, by name. */
+static int holders_add(struct dn_control_call *call, json_t *records)
 {
 	const char *name;
 	struct dn_fs *fs;
@@ -62,13 +55,30 @@ static int holders_add(struct dn_control_call *call)
 
 	if (status < 0)
 		return status;
-	json_object_foreach(call->result, name, record) {
+	json_object_foreach(records, name, record) {
 		json_t *holder = dn_owner_other_holder(&fs->owner, dn_container_upper(name).text);
 
 		json_object_set_new(record, "holder", holder ? holder : json_null());
 	}
 	dn_fs_put(call->service, fs);
 	return 0;
+}
+
+int dn_request_container_get(struct dn_control_call *call)
+{
+	const char *name = name_of(call);
+
+	if (!name)
+		return dn_control_malformed(call);
+
+	int status = dn_catalog_get(call->service->backend, name, &call->result);
+
+	if (status < 0 || !json_is_true(json_object_get(call->request, "with_holder")))
+		return explain(call, status, "read");
+
+	json_auto_t *records = json_pack("{sO}", name, call->result);
+
+	return holders_add(call, records);
 }
 
 int dn_request_container_list(struct dn_control_call *call)
@@ -82,7 +92,7 @@ int dn_request_container_list(struct dn_control_call *call)
 			       "cannot list the backend's " DN_CONTAINERS_PATH
 			       ": %s; check the backend",
 			       strerror(-status));
-	return holders_add(call);
+	return holders_add(call, call->result);
 }
 
 /* While its upper layer is open, no pool runs the container. One that starts it later reads the

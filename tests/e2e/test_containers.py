@@ -31,7 +31,9 @@ def test_a_static_image_runs_on_a_root_of_its_own(pool: Pool) -> None:
     box = Containers(pool, pool.import_image("busybox"))
     before = pool.site.traces()
 
-    result = box.run("--rm", "--", "sh", "-c", "rm /etc/group; echo $$; echo oh >&2; exit 7", check=False)
+    result = box.run(
+        "--rm", "--", "sh", "-c", "rm /etc/group; echo $$; echo oh >&2; exit 7", check=False
+    )
 
     assert (result.returncode, result.stdout, result.stderr) == (7, "1\n", "oh\n")
     assert box.sh("head -1 /etc/group") == "root:x:0:\n"
@@ -114,7 +116,9 @@ def test_volumes_have_their_modes_and_outlive_the_container(box: Containers) -> 
     backend = box.pool.backend
     backend.put("docs", {"a": "read me\n"})
     volumes = ("-v", "inner:/data/in", "-v/outer:/data", "--volume=/docs:/docs:ro")
-    box.idle("a", *volumes, "-v", "/both:/both:shared", before="echo 1 >/data/f; echo 2 >/data/in/f")
+    box.idle(
+        "a", *volumes, "-v", "/both:/both:shared", before="echo 1 >/data/f; echo 2 >/data/in/f"
+    )
 
     modes = {m["path"]: (m["consistency"], m["read_only"]) for m in box.pool.mounts().values()}
     assert modes == {
@@ -133,7 +137,9 @@ def test_volumes_have_their_modes_and_outlive_the_container(box: Containers) -> 
 
     box.danaus("rm", "--force", "a")
 
-    assert (backend.root / "outer/f").read_text() + (backend.root / "inner/f").read_text() == "1\n2\n"
+    assert (backend.root / "outer/f").read_text() + (
+        backend.root / "inner/f"
+    ).read_text() == "1\n2\n"
     assert (box.ps(), box.pool.mounts()) == ({}, {})
 
 
@@ -161,21 +167,34 @@ def test_input_passes_only_when_asked_and_a_closed_output_ends_the_program(box: 
     box.pool.site.sh(f"{run} -i cat <{data} | (sleep 0.2; cmp - {data})")
 
     assert box.pool.site.sh(f"{run} wc -c <{data}") == "0\n"
-    assert box.pool.site.sh(f"({run} yes 2>/dev/null || echo ended >&3) 3>end | head -1; cat end") == (
-        "y\nended\n"
-    )
+    assert box.pool.site.sh(
+        f"({run} yes 2>/dev/null || echo ended >&3) 3>end | head -1; cat end"
+    ) == ("y\nended\n")
 
 
 @pytest.mark.parametrize("verb", ["run", "exec"])
 def test_a_terminal_passes_keys_and_sizes_and_is_restored(box: Containers, verb: str) -> None:
     site, (ours, theirs) = box.pool.site, pty.openpty()
-    script = "stty size; read a; echo got $a $TERM; until [ \"$(stty size)\" = '30 90' ]; do sleep 0.02; done; trap 'exit 5' INT; echo resized; sleep 100 & wait"
+    script = """stty size; read a; echo got $a $TERM
+        until [ "$(stty size)" = "30 90" ]; do sleep 0.02; done
+        trap 'exit 5' INT; echo resized; while :; do sleep 0.02; done"""
     target = ["busybox", "--rm"] if verb == "run" else ["--container=c"]
     if verb == "exec":
         box.idle("c", "--rm")
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 21, 77, 0, 0))
     modes = termios.tcgetattr(theirs)
-    command = ["setsid", "-c", str(site.command), verb, box.pool.name, *target, "-it", "sh", "-c", script]
+    command = [
+        "setsid",
+        "-c",
+        str(site.command),
+        verb,
+        box.pool.name,
+        *target,
+        "-it",
+        "sh",
+        "-c",
+        script,
+    ]
 
     def hear(text: bytes) -> None:
         heard = b""
@@ -217,7 +236,9 @@ def test_exec_joins_a_container_with_its_settings(box: Containers) -> None:
     box.idle("c", "-e", "A=1", "-u", "app", "-w", "/tmp", before="echo mine >f")
     show = 'echo $A $(id -un) $PWD $(hostname) "[$LD_PRELOAD]"'
     kinds = " ".join(f"/proc/$p/ns/{kind}" for kind in ("ipc", "mnt", "net", "pid"))
-    same = f'of() {{ p=$1; for n in {kinds}; do readlink $n; done; cat /proc/$p/cgroup; grep -E "^(Cap|Seccomp)" /proc/$p/status; }}; [ "$(of 1)" = "$(of $$)" ]'
+    same = f"""of() {{ p=$1; for n in {kinds}; do readlink $n; done
+        cat /proc/$p/cgroup; grep -E '^(Cap|Seccomp)' /proc/$p/status; }}
+        [ "$(of 1)" = "$(of $$)" ]"""
 
     assert box.exec("c", f"{same}; cat f; {show}").stdout == (
         "mine\n1 app /tmp c [/dev/danaus/libdanaus-preload.so]\n"
@@ -253,9 +274,9 @@ def test_a_container_is_in_the_pools_limits_and_confined(site: Site, dir_backend
     assert process_field(pid, "Cpus_allowed_list") == "0"
     assert process_field(pid, "CapBnd") == "00000000a80425fb"
     assert process_field(pid, "Seccomp") == "2"
-    assert box.exec("c", "ls /dev/danaus; cat /proc/keys /proc/timer_list; ls /sys/firmware").stdout == (
-        "attach\nlibdanaus-preload.so\n"
-    )
+    assert box.exec(
+        "c", "ls /dev/danaus; cat /proc/keys /proc/timer_list; ls /sys/firmware"
+    ).stdout == ("attach\nlibdanaus-preload.so\n")
     for script, complaint in {
         "mount -t tmpfs none /tmp": "permission denied",
         "unshare -U true": "not permitted",

@@ -70,7 +70,10 @@ def test_stop_sends_the_images_signal_and_kills_after_the_timeout(dir_pool: Pool
     box.danaus("stop", "polite", "--timeout=100")
     box.danaus("stop", "-t0", "deaf", "reader", "polite")
 
-    assert {name: row["exit_status"] for name, row in box.ps().items()} == {"polite": 4, "deaf": 137}
+    assert {name: row["exit_status"] for name, row in box.ps().items()} == {
+        "polite": 4,
+        "deaf": 137,
+    }
 
 
 def test_the_log_is_bounded_and_keeps_the_end(box: Containers) -> None:
@@ -83,13 +86,15 @@ def test_the_log_is_bounded_and_keeps_the_end(box: Containers) -> None:
     assert 8 << 20 < len(text) < 17 << 20
 
 
-def test_a_stopped_container_starts_on_another_pool_with_its_files(site: Site, backend: Backend) -> None:
+def test_a_stopped_container_starts_on_another_pool_with_its_files(
+    site: Site, backend: Backend
+) -> None:
     first = Containers(Pool(site, backend), "busybox")
     second = Containers(Pool(site, backend), "busybox")
     first.pool.import_image("busybox")
     first.idle("web", "-v", "/data:/data", "-e", "A=kept")
     first.exec("web", "echo root >/f; echo volume >/data/f; rm /bin/vi; echo more >>/etc/group")
-    for verb in ("start", "rm"):
+    for verb in ("start", "stop", "rm"):
         result = second.danaus(verb, "web", check=False)
         assert (result.returncode, first.pool.name in result.stderr) == (1, True), result
     assert second.states() == {"web": "elsewhere"}
@@ -99,9 +104,9 @@ def test_a_stopped_container_starts_on_another_pool_with_its_files(site: Site, b
     second.danaus("start", "web")
 
     second.await_ready("web")
-    assert second.exec("web", "cat /f /data/f; tail -1 /etc/group; echo $A; [ ! -e /bin/vi ]").stdout == (
-        "root\nvolume\nmore\nkept\n"
-    )
+    assert second.exec(
+        "web", "cat /f /data/f; tail -1 /etc/group; echo $A; [ ! -e /bin/vi ]"
+    ).stdout == ("root\nvolume\nmore\nkept\n")
     second.danaus("rm", "--force", "web")
     first.run("--name=web", "echo", "another")
     assert first.danaus("logs", "web").stdout == "another\n"
@@ -171,7 +176,9 @@ def test_a_start_that_is_cut_short_can_be_cleared(box: Containers, number: signa
     site = box.pool.site
     # It has made everything, but does not return.
     runtime = site.dir / "slow-runc"
-    runtime.write_text(f'#!/bin/sh\nrunc "$@" && echo $PPID >{site.dir}/monitor && exec sleep 1000\n')
+    runtime.write_text(
+        f'#!/bin/sh\nrunc "$@" && echo $PPID >{site.dir}/monitor && exec sleep 1000\n'
+    )
     runtime.chmod(0o755)
     run = box.start("--name=c", "-v/v:/v", f"--runtime={runtime}", "sleep", "1000")
     monitor = site.dir / "monitor"
