@@ -59,7 +59,7 @@ def test_two_tenants_run_one_image_and_reach_nothing_of_each_other(
         # A tenant cannot change the image.
         assert b.sh("head -1 /etc/group") == "root:x:0:\n"
         view = a.pool.mount("--service=images")
-        assert a.pool.run("sh", "-c", f"rm -r {view}/* || touch {view}/x", check=False).returncode
+        assert a.pool.run("sh", "-c", f"chmod 777 {view}/* || touch {view}/x", check=False).returncode
         for words in (
             ("remove", a.pool.name, "musl"),
             ("import", a.pool.name, images.busybox(), "x"),
@@ -96,7 +96,8 @@ def test_two_tenants_run_one_image_and_reach_nothing_of_each_other(
                 row.split()[4] for row in box.pool.sh("sed 1d /proc/sysvipc/shm").splitlines()
             }
             assert creators == {str(box.pool.service_pid)}
-            box.pool.destroy("--force")
+            box.danaus("stop", "c")
+            box.pool.destroy()
 
         # Neither has a copy of the image, and the store is as it was.
         assert all(sum(sizes(own.root).values()) < 100_000 for own in (of_a, of_b))
