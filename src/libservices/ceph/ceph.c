@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "libservices/ceph/full.h"
 #include "libservices/ceph/internal.h"
 
 enum {
@@ -55,19 +56,19 @@ static const struct dn_layer_ops cfs_ops = {
 	.setattr = cfs_setattr,
 	.readlink = cfs_readlink,
 	.list = cfs_list,
-	.make = cfs_make,
-	.link = cfs_link,
+	.make = cfs_full_make,
+	.link = cfs_full_link,
 	.unlink = cfs_unlink,
 	.rmdir = cfs_rmdir,
-	.rename = cfs_rename,
+	.rename = cfs_full_rename,
 	.read = cfs_read,
 	.write = cfs_write,
 	.fallocate = cfs_fallocate,
 	.seek = cfs_seek,
 	.getxattr = cfs_getxattr,
 	.listxattr = cfs_listxattr,
-	.setxattr = cfs_setxattr,
-	.removexattr = cfs_removexattr,
+	.setxattr = cfs_full_setxattr,
+	.removexattr = cfs_full_removexattr,
 	.fsync = cfs_fsync,
 	.statfs = cfs_statfs,
 	.commit = cfs_commit,

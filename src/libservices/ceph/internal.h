@@ -127,7 +127,7 @@ void cfs_naming_end(struct cfs_naming *naming);
 
 /* Until the end of the scope, we change the file's data or attributes. */
 #define CFS_CHANGING(cfs, node)                                                                    \
-	struct cfs_change cfs_change __attribute__((cleanup(cfs_change_end))) =                    \
+	struct cfs_change cfs_change __attribute__((cleanup(cfs_change_end), unused)) =            \
 		cfs_change_begin(cfs, node)
 
 /* Until the end of the scope, we give some file a name or take one away. */
