@@ -129,6 +129,8 @@ def _ceph_fuse(home: Path, view: Path) -> Iterator[None]:
     view.mkdir()
     command = ["ceph-fuse", "-f", "--conf", f"{home}/ceph.conf", "--id", "admin", str(view)]
     command += ["--log-file=/dev/null", "--admin-socket=", "--client-acl-type=posix_acl"]
+    # After a fault, it would take 15 s to ask for a new map of the OSDs.
+    command += ["--objecter-tick-interval=0.5", "--objecter-timeout=0.5"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as daemon:
         try:
             wait_until(lambda: mounts_under(view) or daemon.poll() is not None, "ceph-fuse mounts")
