@@ -50,4 +50,8 @@ struct dn_ring_segment *dn_ring_server_segment(const struct dn_ring_server *serv
 /* Frees the buffers and chunks of a session that has ended, each as soon as no job uses it. */
 void dn_ring_server_reap(struct dn_ring_server *server, uint32_t session);
 
+/* Likewise for the last session, and whatever the segment says of owners: so what a client has
+ * scribbled does not outlast the identity's processes. No session may begin meanwhile. */
+void dn_ring_server_reap_all(struct dn_ring_server *server, uint32_t session);
+
 unsigned dn_ring_server_threads(const struct dn_ring_server *server);

@@ -167,6 +167,34 @@ void dn_ring_server_reap(struct dn_ring_server *server, uint32_t session)
 	dn_chunks_reap(server, session);
 }
 
+/* One that is ours and is held will be cleared by its holder; a second wish could come too late. */
+static void buffer_reclaim(struct dn_ring_server *server, uint32_t index)
+{
+	const struct dn_buffer *buffer = &server->segment->buffers[index];
+	uint32_t owner = atomic_load(&buffer->owner);
+
+	if (owner != DN_OWNER_SERVICE) {
+		if (owner || dn_buffer_pending(buffer))
+			buffer_seize(server, index, owner);
+	} else if (hold_take(server, index, 0)) {
+		buffer_clear(server, index);
+		hold_release(server, index);
+	}
+}
+
+void dn_ring_server_reap_all(struct dn_ring_server *server, uint32_t session)
+{
+	struct dn_ring_segment *segment = server->segment;
+
+	dn_ring_server_reap(server, session);
+	for (uint32_t index = 0; index < DN_BUFFERS_MAX; index++)
+		buffer_reclaim(server, index);
+	dn_chunks_reap(server, 0);
+	segment->nonce = server->address.nonce;
+	segment->version = DN_PROTOCOL_VERSION;
+	atomic_store(&segment->is_refused, 0);
+}
+
 void dn_buffers_recover(struct dn_ring_server *server)
 {
 	for (uint32_t index = 0; index < DN_BUFFERS_MAX; index++) {

@@ -28,7 +28,8 @@ void dn_chunks_reap(struct dn_ring_server *server, uint32_t owner)
 		_Atomic uint32_t *word = &server->segment->chunk_owners[chunk];
 		uint32_t seen = atomic_load(word);
 
-		if (seen == owner && atomic_compare_exchange_strong(word, &seen, DN_OWNER_SERVICE))
+		if ((owner ? seen == owner : seen != 0) &&
+		    atomic_compare_exchange_strong(word, &seen, DN_OWNER_SERVICE))
 			chunk_clear(server, chunk);
 	}
 }

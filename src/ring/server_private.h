@@ -80,6 +80,7 @@ void dn_buffers_repost(struct dn_ring_server *server);
 
 /* Serves a read or a write whose data is in a shared buffer, or refuses it. */
 void dn_chunks_serve(struct dn_ring_server *server, struct dn_ring_job *job);
+/* With owner 0, everybody's. */
 void dn_chunks_reap(struct dn_ring_server *server, uint32_t owner);
 
 /* server_crew.c */

@@ -140,20 +140,28 @@ static size_t found_measure(struct dn_layer *backend, const char *path)
 	return strlen(part.text);
 }
 
-static void created_remove(struct dn_layer *backend, const char *path, size_t found_length)
+/* Each is held while it is removed, as another pool may have claimed it since we made it. */
+static void created_remove(struct dn_stack *stack, const char *path)
 {
+	struct dn_layer *backend = stack->fs->backend;
 	struct dn_pathname part = dn_pathname("%s", path);
 
-	while (strlen(part.text) > found_length) {
+	while (strlen(part.text) > stack->found_length) {
+		const struct dn_hold_request request = {.path = part.text, .user = stack->user};
 		char *slash = strrchr(part.text, '/');
+		struct dn_hold hold = {0};
 		struct dn_node *parent;
 		struct dn_attr attr;
+		int status = dn_hold_take(&stack->fs->owner, &request, &hold, NULL);
 
 		*slash = '\0';
-		if (dn_path_open_dir(backend, *part.text ? part.text : "/", false, &parent, &attr))
-			continue;
-		DN_CALL(backend, rmdir, parent, slash + 1);
-		DN_CALL(backend, put, parent);
+		/* A full backend takes no record: neither ours nor another's. */
+		if (status != DN_HELD && !dn_path_open_dir(backend, *part.text ? part.text : "/",
+							   false, &parent, &attr)) {
+			DN_CALL(backend, rmdir, parent, slash + 1);
+			DN_CALL(backend, put, parent);
+		}
+		dn_hold_release(&hold);
 	}
 }
 
@@ -243,8 +251,9 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 	if (!status && upper)
 		status = branch_open(stack->fs, tree, tree->lower_count, create, &stack->upper,
 				     error);
+	/* What was missing a moment ago is the holder's now. */
 	if (status < 0)
-		dn_stack_undo(service, stack);
+		(status == DN_HELD ? dn_stack_close : dn_stack_undo)(service, stack);
 	return status;
 }
 
@@ -285,7 +294,7 @@ static void stack_end(struct dn_service *service, struct dn_stack *stack, bool u
 		layer_destroy(&stack->lowers[i]);
 	dn_hold_release(&stack->hold);
 	if (undo && upper_path(stack->tree))
-		created_remove(stack->fs->backend, upper_path(stack->tree), stack->found_length);
+		created_remove(stack, upper_path(stack->tree));
 	services_put(service, stack);
 
 	DN_GUARD(&service->lock);

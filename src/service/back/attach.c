@@ -97,9 +97,10 @@ static void client_free(struct dn_back *back, struct client *client)
 static void session_end(struct dn_back *back, struct dn_member *member, uint32_t session)
 {
 	dn_session_end(member->identity, session);
-	if (!member->is_refused)
-		dn_ring_server_reap(member->ring, session);
 	member->sessions--;
+	if (!member->is_refused)
+		(member->sessions ? dn_ring_server_reap : dn_ring_server_reap_all)(member->ring,
+										   session);
 	back->sweep_wanted = true;
 	pthread_cond_broadcast(&back->changed);
 }
@@ -464,6 +465,8 @@ static void *sweep(void *argument)
 
 static void sessions_adopt(struct dn_back *back, struct dn_member *member)
 {
+	/* One more, or a dead session that comes first would seem to be the last. */
+	member->sessions++;
 	for (uint32_t slot = 0; member->ring && slot < DN_SESSIONS_MAX; slot++) {
 		struct dn_process process;
 		uint32_t session = dn_session_at(member->identity, slot, &process);
@@ -473,6 +476,7 @@ static void sessions_adopt(struct dn_back *back, struct dn_member *member)
 		member->sessions++;
 		session_keep(back, member, session, &process);
 	}
+	member->sessions--;
 }
 
 static int back_open(struct dn_back *back)

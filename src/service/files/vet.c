@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "service/files/intents.h"
+
 static bool is_flag(const void *flag)
 {
 	return *(const unsigned char *)flag <= 1;
@@ -180,7 +182,9 @@ static bool claims_sound(struct dn_kept *kept)
 		    (record->removed && record->removed <= committed))
 			continue;
 		held[count++] = record->claim;
-		sound = dn_range_valid(&record->claim.range) && count <= DN_CLAIMS_MAX;
+		sound = dn_range_valid(&record->claim.range) &&
+			record->claim.owner.origin < dn_origin_of_mount(DN_MOUNTS_MAX) &&
+			count <= DN_CLAIMS_MAX;
 	}
 	sound = sound && claims_apart(held, count);
 	free(held);

@@ -108,6 +108,11 @@ static int hold_begin(struct dn_owner *owner, const struct dn_hold_request *requ
 	return status;
 }
 
+static bool is_gone(int status)
+{
+	return status == -ENOENT || status == -ESTALE;
+}
+
 void dn_hold_forget(struct dn_keeper *keeper, const char *epoch)
 {
 	if (dn_keeper_get(keeper, kept_name(epoch).text) >= 0)
@@ -124,7 +129,7 @@ void dn_hold_release(struct dn_hold *hold)
 							  hold->epoch)
 				    : 0;
 
-	if (status < 0)
+	if (status < 0 && !is_gone(status))
 		dn_log("cannot give a tree up, so another pool will have to take it over: %s",
 		       strerror(-status));
 	hold_end(hold);
@@ -155,6 +160,20 @@ static int way_clear(struct dn_owner *owner, const char *path, struct dn_error *
 	}
 }
 
+/* Whoever removes a directory holds it meanwhile, so one that is there now will stay. */
+static int place_check(struct dn_hold *hold, const char *path)
+{
+	struct dn_layer *backend = hold->owner->config.backend;
+	struct dn_node *found;
+	struct dn_attr attr;
+	int status = dn_path_open_dir(backend, path, false, &found, &attr);
+
+	if (status < 0)
+		return status;
+	DN_CALL(backend, put, found);
+	return found == hold->root ? 0 : -ESTALE;
+}
+
 /* Returns whether somebody has claimed the tree at the same time, or -errno. */
 static int hold_record(struct dn_hold *hold, const struct dn_hold_request *request)
 {
@@ -169,7 +188,9 @@ static int hold_record(struct dn_hold *hold, const struct dn_hold_request *reque
 	hold->recorded = true;
 	if (!status)
 		status = owner_rival_find(hold->owner, request->path, hold->epoch, &rival);
-	return status < 0 ? status : rival.dir != NULL;
+	if (status < 0 || rival.dir)
+		return status < 0 ? status : true;
+	return place_check(hold, request->path);
 }
 
 static int hold_keep(struct dn_hold *hold)
@@ -215,7 +236,7 @@ int dn_hold_take(struct dn_owner *owner, const struct dn_hold_request *request,
 		if (!status)
 			return 0;
 		dn_hold_release(hold);
-		if (status < 0)
+		if (status < 0 && !(request->create && is_gone(status) && tries < TRIES_MAX))
 			return failure_explain(request->path, status, error);
 	}
 	return dn_fail(error, DN_HELD, "other pools keep claiming %.200s; try again",
