@@ -40,6 +40,9 @@ struct cfs_node {
 	_Atomic unsigned openers; /* threads that are opening it; see nudge() */
 
 	/* Guarded by cfs_layer.lock. */
+	/* Of a directory in a snapshot, referenced: the snapshot's top, or for that its .snap. */
+	struct cfs_node *above;
+	uint64_t name_hash;	 /* of a top, as last seen */
 	struct cfs_grant *grant; /* its delegation, until libcephfs has that back */
 	unsigned changes;	 /* of ours, under way */
 	uint64_t disturbed_ns;	 /* when it was last known to be changing */
@@ -74,6 +77,7 @@ struct cfs_layer {
 	void (*evicted)(void *context);
 	void *evicted_context;
 	_Atomic uint64_t confirmed_ns;
+	_Atomic unsigned snapshot_renames; /* that we have caught up with */
 	pthread_mutex_t watch_lock;
 	bool watching; /* guarded by watch_lock */
 };
@@ -139,6 +143,16 @@ void cfs_naming_end(struct cfs_naming *naming);
 
 int cfs_locker_open(struct dn_layer *self, struct dn_node *node, bool flock, const char *path,
 		    struct dn_locker **locker);
+
+/* snapshots.c */
+
+/* Notes that node, which is in a snapshot, was found in dir, which is in it too or is a .snap. */
+void cfs_snapshot_adopt(struct cfs_layer *cfs, struct cfs_node *dir, const char *name,
+			struct cfs_node *node);
+/* Asks the metadata server. Returns 0, -ENOENT or another -errno. */
+int cfs_snapshot_exists(struct cfs_layer *cfs, struct cfs_node *snapdir, const char *name);
+/* Sees to it that libcephfs knows the present name of dir's snapshot. -ESTALE if it is deleted. */
+int cfs_snapshot_confirm(struct cfs_layer *cfs, struct cfs_node *dir);
 
 /* settings.c */
 

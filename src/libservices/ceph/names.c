@@ -22,6 +22,11 @@ static Inode *inode_of(struct dn_node *node)
 	return cfs_node_of(node)->inode;
 }
 
+static bool is_in_snapshot(const struct cfs_node *node)
+{
+	return node->id.snapshot < CEPH_NOSNAP;
+}
+
 /* libcephfs would follow these out of the layer's root. */
 static bool is_path(const char *name)
 {
@@ -40,28 +45,66 @@ static int entry_check(struct dn_node *dir, const char *name, int if_snapdir)
 	return strcmp(name, CFS_SNAPDIR) ? 0 : if_snapdir;
 }
 
+static int entry_find(struct cfs_layer *cfs, struct cfs_node *dir, const char *name,
+		      struct dn_node **node, struct dn_attr *attr)
+{
+	struct ceph_statx info;
+	Inode *inode;
+	int status = TRUSTING(cfs, ceph_ll_lookup(cfs->mount, dir->inode, name, &inode, &info,
+						  CFS_WANTED, 0, cfs->self));
+
+	if (status)
+		return cfs_result(cfs, status);
+	if (!is_in_snapshot(dir) || info.stx_dev == dir->id.snapshot)
+		return cfs_node_enter(cfs, inode, &info, node, attr);
+	ceph_ll_put(cfs->mount, inode);
+	return -ESTALE;
+}
+
+/* A file of the right snapshot speaks for itself. Any other answer may be about the wrong one. */
+static int snapshot_entry_find(struct cfs_layer *cfs, struct cfs_node *dir, const char *name,
+			       struct dn_node **node, struct dn_attr *attr)
+{
+	unsigned renames = cfs->snapshot_renames;
+	int status = entry_find(cfs, dir, name, node, attr);
+	int confirmed = status < 0 ? cfs_snapshot_confirm(cfs, dir) : 0;
+
+	if (confirmed < 0)
+		return confirmed;
+	if (!status || (status == -ENOENT && renames == cfs->snapshot_renames))
+		return status;
+	return entry_find(cfs, dir, name, node, attr);
+}
+
 int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, struct dn_node **node,
 	       struct dn_attr *attr)
 {
 	struct cfs_layer *cfs = cfs_of(self);
-	struct ceph_statx info;
-	Inode *inode;
+	struct cfs_node *parent = cfs_node_of(dir);
 
 	if (is_path(name))
 		return -EINVAL;
 
-	int status = TRUSTING(cfs, ceph_ll_lookup(cfs->mount, inode_of(dir), name, &inode, &info,
-						  CFS_WANTED, 0, cfs->self));
+	int status = parent->id.snapshot > CEPH_NOSNAP ? cfs_snapshot_exists(cfs, parent, name) : 0;
 
-	return status ? cfs_result(cfs, status) : cfs_node_enter(cfs, inode, &info, node, attr);
+	if (!status)
+		status = is_in_snapshot(parent) ? snapshot_entry_find(cfs, parent, name, node, attr)
+						: entry_find(cfs, parent, name, node, attr);
+	if (!status && cfs_is_frozen(dir))
+		cfs_snapshot_adopt(cfs, parent, name, cfs_node_of(*node));
+	return status;
 }
 
 int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit, void *context)
 {
 	struct cfs_layer *cfs = cfs_of(self);
 	struct ceph_dir_result *stream;
-	int status = ceph_ll_opendir(cfs->mount, inode_of(dir), &stream, cfs->self);
+	struct cfs_node *listed = cfs_node_of(dir);
+	int status = is_in_snapshot(listed) ? cfs_snapshot_confirm(cfs, listed) : 0;
 
+	if (status < 0)
+		return status;
+	status = ceph_ll_opendir(cfs->mount, inode_of(dir), &stream, cfs->self);
 	if (status)
 		return cfs_result(cfs, status);
 	while (!status) {
@@ -73,10 +116,17 @@ int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit,
 							 CEPH_STATX_INO, AT_STATX_DONT_SYNC, NULL));
 
 		if (found <= 0) {
-			status = cfs_result(cfs, found);
+			/* To readdir(3), ENOENT is the end of a directory. */
+			status = found == -ENOENT && is_in_snapshot(listed)
+					 ? -ESTALE
+					 : cfs_result(cfs, found);
 			break;
 		}
-		if (strcmp(entry.d_name, ".") && strcmp(entry.d_name, ".."))
+		if (!strcmp(entry.d_name, ".") || !strcmp(entry.d_name, ".."))
+			continue;
+		if (is_in_snapshot(listed) && info.stx_dev != listed->id.snapshot)
+			status = -ESTALE;
+		else
 			status = visit(context, entry.d_name, cfs_ino(&info), DTTOIF(entry.d_type));
 	}
 	ceph_ll_releasedir(cfs->mount, stream);

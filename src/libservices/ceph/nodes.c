@@ -125,6 +125,8 @@ void cfs_put(struct dn_layer *self, struct dn_node *dropped)
 		return;
 	cfs_idle(self, dropped);
 	ceph_ll_put(cfs->mount, node->inode);
+	if (node->above)
+		cfs_put(self, (struct dn_node *)node->above);
 	free(node);
 }
 
