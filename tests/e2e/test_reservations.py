@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_NOBODY, PYTHON, Backend, Pool, Program, Site, Union
+from harness import AS_NOBODY, Backend, Pool, Program, Site, Union
 from harness.host import cgroups_named, process_field, threads_of
 
 MIB = 1 << 20
