@@ -39,7 +39,8 @@ class Load:
     def __init__(self, bed: Testbed, program: Path, pool: Pool, root: Path) -> None:
         self.program, self.root = program, root
         self.workers: list[subprocess.Popen[bytes]] = []
-        for number, prefix in enumerate([pool.exec_prefix, []]):
+        prefixes: list[list[object]] = [pool.exec_prefix, []]
+        for number, prefix in enumerate(prefixes):
             (root / f"image-{number}-0").write_bytes(b"i" * (1 << 18))
             argv = [str(word) for word in (*prefix, program, "run", root, number, PAUSE_US)]
             self.workers.append(

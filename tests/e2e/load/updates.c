@@ -80,7 +80,7 @@ static void mappings_step(unsigned worker, uint64_t step)
 		      !posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
 	if (step % 23 == 0)
 		map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	CHECK(map != MAP_FAILED);
+	CHECK(map && map != MAP_FAILED);
 	CHECK(step < MAPPED_PAGES ||
 	      bytes_match(map + at, PAGE_BYTES, chance(worker, step - MAPPED_PAGES, 7)));
 	bytes_make(map + at, PAGE_BYTES, chance(worker, step, 7));
