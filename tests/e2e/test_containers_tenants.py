@@ -59,7 +59,9 @@ def test_two_tenants_run_one_image_and_reach_nothing_of_each_other(
         # A tenant cannot change the image.
         assert b.sh("head -1 /etc/group") == "root:x:0:\n"
         view = a.pool.mount("--service=images")
-        assert a.pool.run("sh", "-c", f"chmod 777 {view}/* || touch {view}/x", check=False).returncode
+        assert a.pool.run(
+            "sh", "-c", f"chmod 777 {view}/* || touch {view}/x", check=False
+        ).returncode
         for words in (
             ("remove", a.pool.name, "musl"),
             ("import", a.pool.name, images.busybox(), "x"),
