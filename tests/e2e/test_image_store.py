@@ -176,8 +176,12 @@ def test_an_upper_layer_keeps_its_image_when_the_name_moves(site: Site, dir_pool
     assert len(store(dir_pool, "layers")) == 2
     wrong = ("mount", dir_pool.name, point, "--image", "other", "--upper", "/upper")
     site.refused(1, "was made over the image 'app'", *wrong)
-    assert texts(dir_pool.mount(*flags)) == {"version": "2"}
+    assert texts(dir_pool.mount(*flags, at=point)) == {"version": "2"}
     assert texts(dir_pool.mount("--image", "app")) == {"version": "3"}
+    dir_pool.umount(point)
+    site.run("rm", "-r", dir_pool.backend.root / "upper")
+    assert texts(dir_pool.mount(*flags)) == {"version": "3"}
+    assert prune(dir_pool)["deleted_layers"] == 1
 
 
 def test_a_commit_adds_one_layer(site: Site, pool: Pool) -> None:

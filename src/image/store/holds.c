@@ -4,6 +4,7 @@
  * KEY.TOKEN. The key finds it again. The token makes the name unique, so that whoever removes a
  * lapsed hold cannot hit its successor.
  */
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
@@ -132,6 +133,7 @@ static int note_choose(const struct dn_image_store *store, const char *name,
 	struct store_format format;
 	int status = image_format_read(store, &format, error);
 
+	assert(name || holder);
 	if (!status && holder)
 		status = held_read(store, holder, held, error);
 	if (status)

@@ -8,6 +8,7 @@
  */
 #include "image/store/unpack.h"
 
+#include <assert.h>
 #include <unistd.h>
 
 #include "common/table.h"
@@ -105,9 +106,12 @@ static struct place *place_add(struct unpacker *unpacker, struct place *parent, 
 static struct place *dir_add(struct unpacker *unpacker, struct place *parent, const char *name)
 {
 	const struct dn_new_file plain = {S_IFDIR | 0755, geteuid(), getegid(), 0, NULL};
-	struct place *place = place_add(unpacker, parent, name, S_IFDIR, NULL);
 	struct dn_node *node;
 	struct dn_attr attr;
+
+	assert(parent);
+
+	struct place *place = place_add(unpacker, parent, name, S_IFDIR, NULL);
 
 	if (!place)
 		return NULL;
@@ -177,6 +181,7 @@ static int dir_step(struct unpacker *unpacker, struct place **at, const char *na
 static int name_take(struct unpacker *unpacker, const char *path, size_t length,
 		     struct union_name *name)
 {
+	*name->text = '\0';
 	if (length > NAME_MAX)
 		return refuse(unpacker, "has a name of more than 255 bytes");
 	*(char *)mempcpy(name->text, path, length) = '\0';
@@ -393,7 +398,7 @@ static void dir_dress(void *context, size_t index)
 	const struct dressing *dressing = context;
 	const struct place *dir = dressing->dirs[index];
 
-	for (const struct place *above = dir; above; above = above->parent)
+	for (const struct place *above = dir; above->parent; above = above->parent)
 		if (above->replaced)
 			return;
 	if (!image_writer_check(dressing->writer, 0, ""))
