@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/util.h"
 #include "libservices/union/format.h"
@@ -16,8 +17,20 @@ struct union_tar {
 	struct archive *archive;
 	struct archive_entry *entry;
 	struct dn_error *error;
+	int fd; /* -1 once the archive is given up */
 	char buffer[DN_MIB];
 };
+
+static la_ssize_t bytes_write(struct archive *archive, void *context, const void *bytes,
+			      size_t size)
+{
+	const struct union_tar *tar = context;
+	ssize_t written = TEMP_FAILURE_RETRY(write(tar->fd, bytes, size));
+
+	if (written < 0)
+		archive_set_error(archive, errno, "write error");
+	return written;
+}
 
 static int write_failed(struct union_tar *tar)
 {
@@ -41,11 +54,12 @@ int union_tar_open(int fd, struct dn_error *error, struct union_tar **made)
 	if (!tar || !(tar->archive = archive_write_new()) || !(tar->entry = archive_entry_new()))
 		return dn_fail(error, -ENOMEM, "out of memory");
 	tar->error = error;
+	tar->fd = fd;
 	/* Names are bytes, whatever the locale. */
 	if (archive_write_set_format_pax(tar->archive) ||
 	    archive_write_set_options(tar->archive, "hdrcharset=BINARY,xattrheader=SCHILY") ||
 	    archive_write_set_bytes_in_last_block(tar->archive, 1) ||
-	    archive_write_open_fd(tar->archive, fd))
+	    archive_write_open(tar->archive, tar, NULL, bytes_write, NULL))
 		return write_failed(tar);
 	return 0;
 }
@@ -154,8 +168,11 @@ void union_tar_free(struct union_tar *tar)
 {
 	if (!tar)
 		return;
+	/* Only closing frees libarchive's buffer, but half an archive must not get an end mark. */
+	tar->fd = -1;
 	if (tar->archive) {
 		archive_write_fail(tar->archive);
+		archive_write_close(tar->archive);
 		archive_write_free(tar->archive);
 	}
 	archive_entry_free(tar->entry);
