@@ -42,16 +42,18 @@ int dn_pool_save_new(const struct dn_pool *pool, struct dn_error *error)
 
 	DIR *pools = opendir(path.text);
 
+	if (!pools)
+		return dn_fail(error, -errno, "cannot read %s: %m; check $%s", path.text,
+			       DN_STATE_VARIABLE);
 	/* Of two commands that want one core, the second must find the first's pool. */
-	if (!pools || flock(dirfd(pools), LOCK_EX) < 0)
+	if (flock(dirfd(pools), LOCK_EX) < 0)
 		status = dn_fail(error, -errno, "cannot lock %s: %m; check $%s", path.text,
 				 DN_STATE_VARIABLE);
 	for (struct dirent *entry; !status && !pool->config.share_cpus && (entry = readdir(pools));)
 		status = rival_check(entry->d_name, &wanted, error);
 	if (!status)
 		status = dn_pool_save(pool, error);
-	if (pools)
-		closedir(pools);
+	closedir(pools);
 	return status;
 }
 

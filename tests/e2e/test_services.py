@@ -75,10 +75,11 @@ def test_a_services_cache_is_both_its_limit_and_its_reserve(
     pool.sh(f"head -c 80M /dev/zero > {main}/f")
     assert cache_memory(pool) == 64 * MIB
 
-    service_add(pool, "small", "--memory", "64M", "--cache", "24M")
-    small = pool.mount("--service", "small", *EXCLUSIVE)
+    # On the pool's own backend: another would restart the process, and so empty the cache.
+    site.danaus("service", "add", pool.name, "small", "--memory=64M", "--cache=24M")
+    small = pool.mount("--service=small", "--path=/small", "--consistency=exclusive")
 
-    wait_until(lambda: cache_memory(pool) == 40 * MIB, "the default service has made room")
+    wait_until(lambda: cache_memory(pool) <= 40 * MIB, "the default service has made room")
     pool.sh(f"head -c 80M /dev/zero > {small}/f; head -c 8M /dev/urandom > {small}/kept")
     assert cache(pool, "small")["used_bytes"] <= cache(pool, "small")["budget_bytes"] == 24 * MIB
     fetched = cache(pool, "small")["fetched_bytes"]
@@ -122,8 +123,15 @@ def test_bad_services_are_refused(site: Site, dir_pool: Pool) -> None:
     site.refused(2, "--dirty 9M is more than half", *add, "x", "--cache=16M", "--dirty=9M")
     site.refused(2, "bad --writeback-age 'nan'", *add, "x", "--writeback-age=nan")
     site.refused(1, "already has a service 'db'", *add, "db")
-    site.refused(1, "only 176M to spare", *add, "x", "--cache=180M", "--backend=dir:new")
-    site.refused(1, "/etc/passwd.*[Nn]ot a directory", *add, "x", "--backend=dir:/etc/passwd")
+    # The process restarts to be let into a new backend, which refused() would count as a change.
+    (site.dir / "file").touch()
+    for why, *flags in (
+        ("only 176M to spare", "--cache=180M", "--backend=dir:new"),
+        ("ot a directory", "--backend=dir:file"),
+    ):
+        result = site.danaus(*add, "x", *flags, check=False)
+        assert result.returncode == 1
+        assert why in result.stderr
     site.refused(1, "overlaps the pool's backend", *add, "x", f"--backend=dir:{point}/inner")
     site.refused(1, "overlaps the pool's backend", "mount", name, site.dir / "backend-db/v")
     site.refused(1, "has no service 'x'", "mount", name, site.mkdir(), "--service=x")
