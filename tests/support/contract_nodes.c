@@ -75,9 +75,9 @@ CONTRACT(a_token_finds_its_file_until_that_is_gone)
 	struct dn_token token;
 	struct dn_attr attr;
 
-	assert_int_equal(!layer->ops->token_make, !layer->ops->commit);
-	assert_int_equal(!layer->ops->token_find, !layer->ops->commit);
-	if (!layer->ops->commit)
+	assert_int_equal(!layer->ops->token_make, !layer->ops->token_find);
+	assert_true(layer->ops->token_make || !layer->ops->commit);
+	if (!layer->ops->token_make)
 		return;
 	put_file(layer, "/dir/file", "data");
 	put_dir(layer, "/else/where");
@@ -87,7 +87,8 @@ CONTRACT(a_token_finds_its_file_until_that_is_gone)
 	assert_ok(DN_CALL(layer, token_make, node, &token));
 	DN_CALL(layer, put, node);
 	assert_ok(rename_path(layer, "/dir/file", "/else/where/moved", 0));
-	assert_ok(DN_CALL(layer, commit));
+	if (layer->ops->commit)
+		assert_ok(DN_CALL(layer, commit));
 
 	assert_ok(DN_CALL(layer, token_find, &token, &node, &attr));
 	assert_int_equal(attr.ino, attr_at(layer, "/else/where/moved").ino);
