@@ -12,7 +12,7 @@ from harness import PYTHON, Backend, Load, Pool, Site, Union, wait_until
 
 LONG = bool(os.environ.get("DANAUS_LONG"))
 RECORD = "user.danaus.owner."
-SLOW_WRITEBACK = "--writeback-age=600"
+UNHURRIED = ("--writeback-age=600", "--hang-timeout=0")
 
 # It keeps a change unwritten, and says what becomes of it.
 WRITER = """
@@ -164,7 +164,7 @@ def test_a_take_over_under_load_silences_the_holder_and_spares_its_other_mounts(
     site: Site, backend: Backend
 ) -> None:
     backend.put("lower", {**Load.IMAGE, "contested": "..."})
-    old, new = Pool(site, backend, SLOW_WRITEBACK), Pool(site, backend)
+    old, new = Pool(site, backend, *UNHURRIED), Pool(site, backend)
     lost, spared = old.mount(*Union.FLAGS), old.mount(*exclusive("/other"))
     (lost / "before").mkdir()
     Load(old, lost / "before").finish()

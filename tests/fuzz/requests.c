@@ -18,7 +18,7 @@ void fuzz_run(struct input *input)
 
 void fuzz_seeds(seed_sink *sink, void *context)
 {
-	for (uint8_t choice = 0; choice < 4 * SHAPES; choice++) {
+	for (unsigned choice = 0; choice < 4 * SHAPES; choice++) {
 		struct seed seed = {.size = 0};
 
 		seed_add_byte(&seed, choice);

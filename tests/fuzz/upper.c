@@ -330,7 +330,7 @@ static void seed_make(seed_sink *sink, void *context, struct damage damage, cons
 
 void fuzz_seeds(seed_sink *sink, void *context)
 {
-	for (uint8_t number = 0; number < 3 * HOWS; number++)
+	for (unsigned number = 0; number < 3 * HOWS; number++)
 		seed_make(sink, context,
 			  (struct damage){number % HOWS, number, 3 * number, 0, number},
 			  number % HOWS == ADD_BESIDE ? ".wh.big" : "/d/b");

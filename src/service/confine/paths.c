@@ -96,9 +96,10 @@ static void ceph_file_allow(void *confinement, const char *path, enum dn_ceph_fi
 	static const enum dn_reach reaches[] = {[DN_CEPH_SETTINGS] = DN_REACH_READ,
 						[DN_CEPH_LOG] = DN_REACH_WRITE,
 						[DN_CEPH_SOCKET_DIR] = DN_REACH_SOCKETS};
-	dn_autoclose int log =
-		kind == DN_CEPH_LOG ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644) : -1;
 
+	/* A rule needs its file. */
+	if (kind == DN_CEPH_LOG)
+		mknod(path, S_IFREG | 0644, 0);
 	dn_confinement_allow(confinement, path, reaches[kind]);
 }
 

@@ -61,7 +61,7 @@ bool owner_holds(struct dn_owner *owner, const char *epoch)
 	DN_GUARD(&owner->lock);
 	const struct dn_hold *hold;
 
-	DL_FOREACH(owner->holds, hold)
+	LL_FOREACH(owner->holds, hold)
 		if (!strcmp(hold->epoch, epoch))
 			return true;
 	return false;
@@ -78,7 +78,7 @@ static void hold_end(struct dn_hold *hold)
 
 	DN_GUARD(&owner->lock);
 
-	DL_DELETE(owner->holds, hold);
+	LL_DELETE(owner->holds, hold);
 }
 
 /* Shows our presence before the record is written or read: a take-over that we do not see, sees us.
@@ -98,7 +98,7 @@ static int hold_begin(struct dn_owner *owner, const struct dn_hold_request *requ
 		dn_store_make_token(hold->epoch);
 	hold->owner = owner;
 	pthread_mutex_lock(&owner->lock);
-	DL_APPEND(owner->holds, hold);
+	LL_PREPEND(owner->holds, hold);
 	pthread_mutex_unlock(&owner->lock);
 	hold->presence = owner_on_ceph(owner) ? -1 : owner_presence_show(owner, hold->root);
 	if (owner_on_ceph(owner) || hold->presence >= 0)

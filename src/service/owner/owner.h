@@ -46,7 +46,7 @@ struct dn_hold {
 	bool recorded;
 	bool lost; /* it was taken over */
 	char epoch[DN_TOKEN_BYTES];
-	struct dn_hold *prev, *next;
+	struct dn_hold *next;
 };
 
 struct dn_hold_request {

@@ -125,7 +125,7 @@ static void calls_try(const struct dn_confinement *confinement)
 static int worker_open(struct io_uring *ring, const char *path)
 {
 	struct io_uring_sqe *entry = io_uring_get_sqe(ring);
-	struct io_uring_cqe *completion;
+	struct io_uring_cqe *completion = NULL;
 
 	io_uring_prep_openat(entry, AT_FDCWD, path, O_RDONLY, 0);
 	entry->flags |= IOSQE_ASYNC;
