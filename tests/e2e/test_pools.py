@@ -31,6 +31,7 @@ def test_list_and_status_report_a_new_pools_settings(site: Site, backend: Backen
         "cache_bytes": 128 * MIB,
         "passthrough_bytes": 128 * MIB,
         "hang_timeout_s": 10,
+        "pin_threads": False,
         "ipc": "host",
     }
     status = pool.status()
