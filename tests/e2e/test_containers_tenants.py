@@ -132,6 +132,16 @@ def test_the_rings_serve_a_container_only_its_own_mounts(dir_pool: Pool, user: s
     assert other.finish().stdout.split() == theirs
 
 
+def test_a_pid_namespace_alone_does_not_hide_mounts(dir_pool: Pool) -> None:
+    dir_pool.mount("--path=/linked", "--no-fuse")
+    lister = ("env", "-u", "LD_PRELOAD", BUILD / "tests/linked-neighbour", "list")
+    roots = dir_pool.run(*lister).stdout.split()
+    assert len(roots) == 1
+
+    for flags in ((), ("--mount-proc",)):
+        assert dir_pool.run("unshare", "--pid", "--fork", *flags, *lister).stdout.split() == roots
+
+
 def test_a_pool_without_an_ipc_namespace_warns_of_it(site: Site, dir_backend: Backend) -> None:
     pool = Pool(site, dir_backend, "--ipc=host")
 

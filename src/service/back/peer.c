@@ -13,6 +13,8 @@
 #include <sys/sysmacros.h>
 
 #include "common/cleanup.h"
+#include "engine/mountinfo.h"
+#include "engine/pathname.h"
 
 #define BIT(capability) ((uint64_t)1 << (capability))
 #define FILE_CAPABILITIES                                                                          \
@@ -85,6 +87,24 @@ static size_t pid_depth(const char *status)
 	return depth;
 }
 
+static void root_note(void *context, const struct dn_mountinfo *mount)
+{
+	struct dn_pathname *root = context;
+
+	if (!*root->text && !strcmp(mount->point, "/"))
+		*root = dn_pathname("%u:%u %s", major(mount->dev), minor(mount->dev), mount->root);
+}
+
+/* A container can change its root, but not to a directory that it was never given. */
+static bool shares_root(int proc)
+{
+	struct dn_pathname ours = {""}, theirs = {""};
+
+	dn_mountinfo_scan(dn_pathname("/proc/self/fd/%d/mountinfo", proc).text, root_note, &theirs);
+	dn_mountinfo_scan(DN_MOUNTINFO_FILE, root_note, &ours);
+	return *theirs.text && !strcmp(ours.text, theirs.text);
+}
+
 static int by_value(const void *a, const void *b)
 {
 	return (*(const uint32_t *)a > *(const uint32_t *)b) -
@@ -129,7 +149,7 @@ int dn_peer_identify(int socket, struct dn_credentials *credentials, struct dn_p
 		return -EPERM;
 	credentials->capabilities =
 		strtoull(effective + strlen("\nCapEff:"), NULL, 16) & FILE_CAPABILITIES;
-	credentials->contained = pid_depth(status) > 1;
+	credentials->contained = pid_depth(status) > 1 && !shares_root(proc);
 	if (credentials->capabilities && peer.uid)
 		return -EPERM;
 	/* An ordinary user's mounts are closed to others, root included. */

@@ -15,7 +15,7 @@ enum {
 struct dn_credentials {
 	uint32_t uid, gid;
 	uint64_t capabilities; /* effective, in the service's user namespace */
-	uint64_t contained;    /* it is in a PID namespace beneath the service's; see scope.h */
+	uint64_t contained;    /* neither its PID namespace nor its root is ours; see scope.h */
 	uint64_t group_count;
 	uint32_t groups[DN_GIDS_MAX];
 };
