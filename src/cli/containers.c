@@ -203,31 +203,43 @@ const struct dn_command dn_command_logs = {
 struct ending {
 	bool signals, kills, takes_over;
 	uint64_t kill_ns;
-	json_t *signalled; /* has the names of those that were running */
+	json_t *signalled; /* has the names of those that were running or starting */
 	int (*finish)(struct dn_container *container, const struct ending *ending,
 		      struct dn_error *error);
 };
 
+static void one_signal(struct dn_container *container, void *context)
+{
+	const struct ending *ending = context;
+
+	/* One that is starting is killed as soon as it runs. */
+	if (dn_container_signal_end(container, ending->kills) ||
+	    (container->state.phase == DN_PHASE_RUNNING && dn_container_is_locked(container)))
+		json_object_set_new(ending->signalled, container->name, json_true());
+}
+
 static int containers_end(const struct dn_arguments *arguments, struct ending *ending)
 {
 	json_auto_t *signalled = ending->signalled = json_object();
+	json_auto_t *listed = json_array();
 	char **names = arguments->operands + 1;
 	dn_pool_auto pool = DN_POOL_INIT;
 	struct dn_error error;
 	int result = EXIT_SUCCESS;
 
-	for (char **name = names; *name; name++)
+	for (char **name = names; *name; name++) {
 		if (dn_container_check_name(arguments, *name))
 			return DN_EXIT_USAGE;
+		json_array_append_new(listed, json_string(*name));
+	}
 
 	int status = dn_pool_open(&pool, arguments->operands[0], &error);
 
+	if (!status && ending->signals)
+		status = dn_containers_ask_end(&pool, listed, ending->kill_ns, one_signal, ending,
+					       &error);
 	if (status < 0)
 		return dn_command_finish(status, &error);
-	for (char **name = names; ending->signals && *name; name++)
-		if (dn_container_signal_end(&(struct dn_container)DN_CONTAINER_INIT(&pool, *name),
-					    ending->kills))
-			json_object_set_new(signalled, *name, json_true());
 	for (char **name = names; *name; name++) {
 		dn_container_auto container = DN_CONTAINER_INIT(&pool, *name);
 

@@ -4,11 +4,14 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/util.h"
 #include "container/cgroups.h"
 #include "engine/units.h"
@@ -18,6 +21,8 @@
 #define MONITOR_FILE "monitor"
 #define STATE_FILE "state.json"
 #define LOCK_PAUSE_MS 5
+/* How long a new program is given to install a handler for its stop signal. */
+#define HANDLER_NS DN_NS_PER_S
 
 static const char *const phase_names[] = {
 	[DN_PHASE_NEW] = "new",
@@ -255,6 +260,46 @@ bool dn_container_is_running(const struct dn_container *container)
 	dn_autoclose int process = dn_container_process_open(container);
 
 	return process >= 0;
+}
+
+static bool stop_signal_is_caught(const struct dn_container_state *state)
+{
+	FILE *status = fopen(dn_pathname("/proc/%d/status", state->pid).text, "re");
+	unsigned long long caught = 0;
+	char line[128];
+
+	while (status && fgets(line, sizeof(line), status))
+		if (!strncmp(line, "SigCgt:", strlen("SigCgt:")))
+			caught = strtoull(line + strlen("SigCgt:"), NULL, 16);
+	if (status)
+		fclose(status);
+	return caught >> ((state->stop_signal - 1U) % 64) & 1;
+}
+
+/* A running container's state was last saved when its program started. */
+static bool program_is_new(const struct dn_container *container)
+{
+	struct timespec now;
+	struct stat info;
+
+	if (stat(dn_container_state_file(container, STATE_FILE).text, &info) < 0 ||
+	    clock_gettime(CLOCK_REALTIME, &now) < 0)
+		return false;
+	return (now.tv_sec - info.st_mtim.tv_sec) * DN_NS_PER_S + now.tv_nsec -
+		       info.st_mtim.tv_nsec <
+	       HANDLER_NS;
+}
+
+bool dn_container_is_starting(struct dn_container *container)
+{
+	/* Asked first: the lock is held from before the start until after the end. */
+	bool locked = dn_container_is_locked(container);
+
+	dn_container_load(container, NULL);
+	if (!container->state.pid)
+		return locked;
+	return dn_container_is_running(container) && program_is_new(container) &&
+	       !stop_signal_is_caught(&container->state);
 }
 
 bool dn_container_exists(const struct dn_container *container)

@@ -73,6 +73,10 @@ int dn_container_process_open(const struct dn_container *container);
 
 bool dn_container_is_running(const struct dn_container *container);
 
+/* Loads the state, and says whether a stop signal could be lost: the program may be about to start,
+ * or is process 1 and has had no time to install a handler. */
+bool dn_container_is_starting(struct dn_container *container);
+
 /* Whether the backend has it, or cannot say. */
 bool dn_container_exists(const struct dn_container *container);
 

@@ -33,6 +33,26 @@ bool dn_container_signal_end(struct dn_container *container, bool kill)
 	return process >= 0;
 }
 
+int dn_containers_ask_end(const struct dn_pool *pool, json_t *names, uint64_t until_ns,
+			  void (*ask)(struct dn_container *container, void *context), void *context,
+			  struct dn_error *error)
+{
+	json_auto_t *left = json_copy(names);
+
+	do {
+		for (size_t i = json_array_size(left); i--;) {
+			struct dn_container container =
+				DN_CONTAINER_INIT(pool, json_string_value(json_array_get(left, i)));
+
+			if (dn_monotonic_ns() < until_ns && dn_container_is_starting(&container))
+				continue;
+			ask(&container, context);
+			json_array_remove(left, i);
+		}
+	} while (json_array_size(left) && dn_wait_readable(-1, PAUSE_MS) != -EINTR);
+	return json_array_size(left) ? dn_fail(error, -EINTR, "interrupted") : 0;
+}
+
 /* Returns 1 if it was running, 0 if not, or -EINTR. */
 static int process_await(struct dn_container *container, uint64_t kill_ns)
 {

@@ -6,6 +6,12 @@
 /* Sends its stop signal, or SIGKILL, if it runs; and returns whether it did. Needs no lock. */
 bool dn_container_signal_end(struct dn_container *container, bool kill);
 
+/* Calls ask for each of names, an array: at once, or when it is no longer starting, or at last at
+ * until_ns of dn_monotonic_ns(). Gives -EINTR if it is interrupted first. */
+int dn_containers_ask_end(const struct dn_pool *pool, json_t *names, uint64_t until_ns,
+			  void (*ask)(struct dn_container *container, void *context), void *context,
+			  struct dn_error *error);
+
 /* Waits until it has ended and its monitor has cleared up, and takes the lock. It kills it at
  * kill_ns, and gives -ETIME at give_up_ns; both are of dn_monotonic_ns(). */
 int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,

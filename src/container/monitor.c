@@ -225,7 +225,9 @@ static void container_bury(struct monitor *self)
 	dn_event(&self->pool, "container-exit", "container %s ended with status %d",
 		 container->name, exit_status);
 	container->state.exit_status = exit_status;
-	container->state.pid = 0;
+	/* Should the write-back fail, this tells the next to try whether --rm applies. */
+	if (self->ending == DN_PHASE_EXITED)
+		container->state.pid = 0;
 	/* It may have noticed the pool's death before we did. */
 	if (self->abandoned || !dn_pool_supervisor(&self->pool))
 		status = dn_container_abandon(container, &error);

@@ -22,8 +22,9 @@ static const char *name_at(const json_t *names, size_t index)
 	return json_string_value(json_array_get(names, index));
 }
 
-static void end_ask(struct dn_container *container, bool abandon)
+static void end_ask(struct dn_container *container, void *abandoning)
 {
+	bool abandon = *(bool *)abandoning;
 	dn_autoclose int monitor = dn_container_monitor_open(container);
 
 	if (monitor < 0 || !dn_container_is_locked(container)) {
@@ -31,8 +32,9 @@ static void end_ask(struct dn_container *container, bool abandon)
 		return;
 	}
 	dn_container_load(container, NULL);
-	/* One whose container has ended is writing it back, and should go on. */
-	if (abandon || dn_container_is_running(container))
+	/* One whose container has ended is writing it back, and should go on. One that has not
+	 * yet started it gives up. */
+	if (abandon || !container->state.pid || dn_container_is_running(container))
 		pidfd_send_signal(monitor, abandon ? DN_MONITOR_ABANDON : DN_MONITOR_SUSPEND, NULL,
 				  0);
 	pidfd_send_signal(monitor, SIGCONT, NULL, 0);
@@ -78,11 +80,8 @@ int dn_containers_suspend(const struct dn_pool *pool, bool force, struct dn_erro
 {
 	json_auto_t *names = dn_containers_local(pool);
 	bool abandon = force || !dn_pool_supervisor(pool);
-	int result = 0;
-
-	for (size_t i = 0; i < json_array_size(names); i++)
-		end_ask(&(struct dn_container)DN_CONTAINER_INIT(pool, name_at(names, i)), abandon);
-
+	uint64_t patience_ns = abandon ? 0 : dn_monotonic_ns() + DN_STOP_GRACE_MS * DN_NS_PER_MS;
+	int result = dn_containers_ask_end(pool, names, patience_ns, end_ask, &abandon, error);
 	uint64_t began_ns = dn_monotonic_ns();
 
 	for (size_t i = 0; result != -EINTR && i < json_array_size(names); i++) {

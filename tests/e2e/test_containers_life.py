@@ -9,7 +9,7 @@ import pytest
 
 from harness import Backend, Pool, Site, images, wait_until
 from harness.containers import IDLE, Containers
-from harness.host import cgroups_named, is_alive
+from harness.host import cgroups_named, is_alive, process_field
 
 
 @pytest.fixture
@@ -192,6 +192,37 @@ def test_a_start_that_is_cut_short_can_be_cleared(box: Containers, number: signa
         box.danaus("rm", "c")
 
     assert_no_container_is_left(box)
+
+
+@pytest.mark.parametrize("stopped", ["container", "pool"])
+def test_a_container_that_is_starting_gets_its_stop_signal(box: Containers, stopped: str) -> None:
+    site, pool = box.pool.site, box.pool.name
+    # It returns only when the gate is there.
+    runtime, gate = site.dir / "slow-runc", site.dir / "gate"
+    runtime.write_text(
+        f'#!/bin/sh\nrunc "$@" || exit\nuntil [ -e {gate} ]; do sleep 0.05; done\n'
+    )
+    runtime.chmod(0o755)
+    flags = ["--rm"] if stopped == "pool" else []
+    script = "trap 'exit 3' TERM; echo >/ready; sync /ready /; sleep 1000 & wait"
+    run = box.start("--name=c", f"--runtime={runtime}", *flags, "sh", "-c", script)
+    wait_until((box.home("c") / "upper/ready").exists, "the program has its handler")
+    assert box.states() == {"c": "starting"}
+
+    words = ("stop", pool, "c", "-t30") if stopped == "container" else ("pool", "stop", pool)
+    stop = site.start(site.command, *words)
+    wait_until(
+        lambda: int(process_field(stop.process.pid, "voluntary_ctxt_switches")) > 20,
+        "the command is waiting",
+    )
+    gate.touch()
+    stop.finish()
+
+    assert run.finish(check=False).returncode == 3
+    if stopped == "pool":
+        site.danaus("pool", "start", pool)
+        assert box.states() == {"c": "running"}
+    box.danaus("rm", "-f", "c")
 
 
 def test_containers_start_at_once_and_do_not_hold_each_others_mounts(box: Containers) -> None:
