@@ -262,6 +262,9 @@ static int link_make(struct unpacker *unpacker, struct place *dir, const char *n
 		return refuse(unpacker, "is a hard link to no file of its layer");
 	if (source == old)
 		return 0;
+	for (const struct place *above = source_dir; above; above = above->parent)
+		if (above == old)
+			return refuse(unpacker, "is a hard link to a file that it replaces");
 	if ((status = place_clear(unpacker, old)) ||
 	    (status = image_writer_drain(&unpacker->writer)))
 		return status;
