@@ -16,6 +16,7 @@
 #include "fuse/killed.h"
 #include "fuse/locks.h"
 #include "ring/borrow.h"
+#include "service/files/losses.h"
 
 #define KEEP_S 86400.0
 
@@ -299,10 +300,13 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
 			       .atime = wanted->st_atim,
 			       .mtime = wanted->st_mtim};
 	struct dn_node_info info;
-	int status = dn_call_setattr(call_of(request), file_of(id, NULL), &attr, fields_of(to_set),
-				     &info);
+	struct dn_call *call = call_of(request);
+	/* The handle gives no rights here: O_TRUNC truncates through one that only reads. */
+	int status =
+		file && to_set & FUSE_SET_ATTR_SIZE ? dn_loss_report(call->files, file->fh) : 0;
 
-	(void)file;
+	if (!status)
+		status = dn_call_setattr(call, file_of(id, NULL), &attr, fields_of(to_set), &info);
 	if (to_set & FUSE_SET_ATTR_SIZE)
 		first_inode_refresh(id);
 	reply_attr(request, status, &info.attr, 0);

@@ -260,7 +260,7 @@ def test_flock_follows_a_file_that_another_host_renames(ceph_pool: Pool) -> None
     Locker(Way(ceph_pool, tree / "moved/f", "plain")).take("flock")
 
 
-@pytest.mark.parametrize("layout", ["preloaded", "no-fuse"])
+@pytest.mark.parametrize("layout", ["plain", "preloaded", "no-fuse"])
 def test_a_lock_that_went_with_the_service_gives_eio(
     ceph_pool: Pool, cluster: Cluster, layout: str
 ) -> None:
@@ -279,6 +279,7 @@ def test_a_lock_that_went_with_the_service_gives_eio(
 
     assert [writer.ask("write", writer.fd) for _ in range(2)] == ["EIO", "EIO"]
     assert syncer.ask("fsync", syncer.fd) == "EIO"
+    assert robbed.ask("ftruncate", robbed.fd, 0) == "EIO"
     assert robbed.ask("write", robbed.fd) == "EIO"
     assert bystander.ask("write", bystander.fd) == "1"
     assert theirs.is_refused("flock") and theirs.is_refused("posix", "read", 0, 1)
