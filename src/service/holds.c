@@ -26,7 +26,7 @@ int dn_holds_resume(struct dn_fs *fs, struct dn_error *error)
 		if (!path)
 			continue;
 
-		const struct dn_hold_request request = {.path = path, .epoch = instance->record.id};
+		const struct dn_hold_request request = {.path = path, .mount = instance->record.id};
 
 		status = dn_hold_resume(&fs->owner, &request, &instance->stack.hold, error);
 	}

@@ -30,7 +30,7 @@ static struct dn_instance *instance_new(struct dn_service *service, json_t *json
 	/* A copy: another thread may free it, and jansson's counts order no reads before that. */
 	instance->storage = json_deep_copy(json);
 	if (!dn_mount_record_parse(instance->storage, &instance->record)) {
-		instance->stack.epoch = instance->record.id;
+		instance->stack.mount = instance->record.id;
 		return instance;
 	}
 	instance_free(instance);
@@ -263,7 +263,8 @@ static int instance_sync(struct dn_instance *instance)
 {
 	struct dn_layer *top = instance->stack.top;
 
-	return top ? DN_CALL(top, fsync, NULL) : 0;
+	return top ? DN_CALL(top, fsync, NULL)
+		   : dn_stack_drain(&instance->stack, &instance->record.tree);
 }
 
 int dn_instance_remove(struct dn_instance *instance, bool force, struct dn_error *error)
@@ -295,6 +296,7 @@ int dn_instance_remove(struct dn_instance *instance, bool force, struct dn_error
 	dn_event(&instance->service->pool, "umount", "unmounted %s%s", point,
 		 status < 0 ? ", losing data" : "");
 	dn_stack_close(instance->service, &instance->stack);
+	dn_stack_unhold(&instance->stack, &instance->record.tree);
 	instance_forget(instance);
 	malloc_trim(0);
 	return status;
@@ -306,6 +308,9 @@ static void instance_resume(struct dn_instance *instance)
 	struct dn_service *service = instance->service;
 	const struct dn_mount_record *record = &instance->record;
 	struct dn_error error = {""};
+
+	instance->stack.resuming = true;
+
 	int status = dn_stack_open(service, &instance->stack, &record->tree, record->point, false,
 				   &error);
 
@@ -320,6 +325,7 @@ static void instance_resume(struct dn_instance *instance)
 		dn_stack_close(service, &instance->stack);
 		dn_fuse_abandon(service->keeper, instance->slot);
 	}
+	instance->stack.resuming = false;
 
 	DN_GUARD(&service->lock);
 

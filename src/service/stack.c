@@ -202,7 +202,7 @@ static int branch_open(const struct dn_fs *fs, const struct dn_tree *tree, size_
 static int stack_hold(struct dn_stack *stack, bool create, struct dn_error *error)
 {
 	struct use use = use_get(stack->tree, stack->tree->lower_count);
-	const struct dn_hold_request request = {use.path, stack->user, stack->epoch, create};
+	const struct dn_hold_request request = {use.path, stack->user, stack->mount, create};
 
 	if (stack->hold.lost)
 		return dn_fail(error, -ESTALE,
@@ -213,6 +213,26 @@ static int stack_hold(struct dn_stack *stack, bool create, struct dn_error *erro
 		return 0;
 	return path_explain(stack->fs, use,
 			    dn_hold_take(&stack->fs->owner, &request, &stack->hold, error), error);
+}
+
+static struct dn_cache *held_cache(const struct dn_stack *stack)
+{
+	return DN_CONTAINER(stack->hold.owner, struct dn_fs, owner)->cache;
+}
+
+int dn_stack_drain(struct dn_stack *stack, const struct dn_tree *tree)
+{
+	return stack->hold.owner ? dn_cache_tree_drain(held_cache(stack), upper_path(tree)) : 0;
+}
+
+void dn_stack_unhold(struct dn_stack *stack, const struct dn_tree *tree)
+{
+	if (dn_stack_drain(stack, tree) < 0) {
+		if (stack->resuming)
+			return;
+		dn_cache_tree_discard(held_cache(stack), upper_path(tree));
+	}
+	dn_hold_release(&stack->hold);
 }
 
 static void services_put(struct dn_service *service, struct dn_stack *stack)
@@ -235,7 +255,7 @@ int dn_stack_open(struct dn_service *service, struct dn_stack *stack, const stru
 	if (!status)
 		status = stack_claim(service, stack, tree, user, error);
 	if (status < 0) {
-		dn_hold_release(&stack->hold);
+		dn_stack_unhold(stack, tree);
 		services_put(service, stack);
 		return status;
 	}
@@ -292,7 +312,7 @@ static void stack_end(struct dn_service *service, struct dn_stack *stack, bool u
 	layer_destroy(&stack->upper);
 	for (size_t i = 0; i < stack->tree->lower_count; i++)
 		layer_destroy(&stack->lowers[i]);
-	dn_hold_release(&stack->hold);
+	dn_stack_unhold(stack, stack->tree);
 	if (undo && upper_path(stack->tree))
 		created_remove(stack, upper_path(stack->tree));
 	services_put(service, stack);

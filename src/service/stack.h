@@ -20,8 +20,9 @@ struct dn_stack {
 
 	/* Set this before opening, for a mount: its id, under which the hold outlives the process.
 	 */
-	const char *epoch;
+	const char *mount;
 	struct dn_hold hold; /* of an exclusive upper or path; it may have been resumed already */
+	bool resuming; /* closing it must not drop what the last service had not written back */
 
 	const struct dn_tree *tree;   /* borrowed; NULL while closed */
 	const char *user;	      /* borrowed: a mount point, or a command, for messages */
@@ -43,6 +44,11 @@ void dn_stack_close(struct dn_service *service, struct dn_stack *stack);
 
 /* Closes it, and removes the directories that opening created, if they are still empty. */
 void dn_stack_undo(struct dn_service *service, struct dn_stack *stack);
+
+/* A stack that could not be resumed keeps its hold for as long as the backend refuses the last
+ * service's changes. The first of these tries them again; the second gives them up if it must. */
+int dn_stack_drain(struct dn_stack *stack, const struct dn_tree *tree);
+void dn_stack_unhold(struct dn_stack *stack, const struct dn_tree *tree);
 
 /* Whether two trees cannot be open together. With the service's lock. */
 bool dn_trees_conflict(const struct dn_service *service, const struct dn_tree *a,

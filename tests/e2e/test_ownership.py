@@ -147,6 +147,36 @@ def test_a_pool_that_died_gets_its_tree_back_and_no_other_does(site: Site, union
     assert len(records(union.upper)) == 1
 
 
+def test_a_tree_that_is_taken_again_has_a_new_record(site: Site, dir_pool: Pool) -> None:
+    """A take-over that had fenced the dead holder may be about to remove the old one."""
+    tree = dir_pool.backend.put("tree", {})
+    point = dir_pool.mount(*exclusive("/tree"))
+    (old,) = records(tree)
+
+    dir_pool.kill_daemons()
+    site.danaus("pool", "start", dir_pool.name)
+
+    (new,) = records(tree)
+    assert new != old
+    dir_pool.kill_service()
+    assert (state_of(dir_pool, point), records(tree)) == ("mounted", [new])
+
+
+def test_a_mount_that_fails_at_a_restart_writes_back_before_it_lets_go(
+    site: Site, dir_backend: Backend
+) -> None:
+    lower, upper = dir_backend.put("lower", {}), dir_backend.root / "upper"
+    pool = Pool(site, dir_backend, *UNHURRIED)
+    point = pool.mount(*Union.FLAGS)
+    (point / "letter").write_text("unwritten")
+    lower.rmdir()
+
+    pool.kill_service()
+
+    assert (state_of(pool, point), records(upper)) == ("failed", [])
+    assert [path.read_text() for path in upper.rglob("letter")] == ["unwritten"]
+
+
 def test_a_take_over_that_could_not_mount_leaves_the_holder_alone(
     site: Site, dir_pool: Pool
 ) -> None:

@@ -87,6 +87,11 @@ uint64_t dn_cache_tree_tag(const char *path);
 /* Writes back the inherited changes that lie in no branch. */
 int dn_cache_drain(struct dn_cache *cache);
 
+/* For the inherited changes that were made in the branch at path, which is not open now. They must
+ * be written back, or else dropped, before anybody else has that tree. */
+int dn_cache_tree_drain(struct dn_cache *cache, const char *path);
+void dn_cache_tree_discard(struct dn_cache *cache, const char *path);
+
 /* Every branch must have been destroyed. */
 void dn_cache_destroy(struct dn_cache *cache);
 

@@ -158,16 +158,33 @@ static void node_unhash(struct node *node)
 		*departure_of(cache, node->ino) = ++cache->departures;
 }
 
-void cache_node_delete(struct node *node)
+static void node_delete_locked(struct node *node)
 {
-	DN_GUARD(&node->cache->lock);
-
 	if (node->deleted)
 		return;
 	node->deleted = true;
 	node_unhash(node);
 	if (node->record)
 		cache_node_enlist(node, &node->cache->dirty_deleted);
+}
+
+void cache_node_delete(struct node *node)
+{
+	DN_GUARD(&node->cache->lock);
+
+	node_delete_locked(node);
+}
+
+void cache_orphan_discard(struct node *node)
+{
+	DN_GUARD(&node->file.lock);
+
+	while (node->sending)
+		node_wait(node);
+	pthread_mutex_lock(&node->cache->lock);
+	if (!node->branch)
+		node_delete_locked(node);
+	pthread_mutex_unlock(&node->cache->lock);
 }
 
 /* With the cache's lock: puts a node without references out of everyone's reach. */

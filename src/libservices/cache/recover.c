@@ -12,6 +12,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/log.h"
 #include "libservices/cache/state.h"
 
 struct survivor {
@@ -230,4 +231,51 @@ int cache_orphan_flush(struct dn_cache *cache, struct dn_node *lower, struct dn_
 
 	cache_node_put(orphan);
 	return status < 0 ? status : DN_CALL(cache->backend, getattr, lower, attr);
+}
+
+/* Returns a reference to a dirty orphan of the tree, or NULL. */
+static struct node *orphan_find(struct dn_cache *cache, const char *path)
+{
+	uint64_t tag = dn_cache_tree_tag(path);
+	DN_GUARD(&cache->lock);
+
+	for (struct node *node = cache->dirty.head; node && cache->orphans; node = node->next) {
+		if (!node->branch && node->orphan_tag == tag) {
+			cache_node_get_locked(node);
+			return node;
+		}
+	}
+	return NULL;
+}
+
+static bool has_orphans(struct dn_cache *cache, const char *path)
+{
+	struct node *orphan = orphan_find(cache, path);
+
+	if (!orphan)
+		return false;
+	cache_node_put(orphan);
+	return true;
+}
+
+int dn_cache_tree_drain(struct dn_cache *cache, const char *path)
+{
+	int status = has_orphans(cache, path) ? dn_cache_drain(cache) : 0;
+
+	/* The failure may be another tree's. */
+	return status < 0 && has_orphans(cache, path) ? status : 0;
+}
+
+void dn_cache_tree_discard(struct dn_cache *cache, const char *path)
+{
+	size_t count = 0;
+
+	for (struct node *orphan; (orphan = orphan_find(cache, path)); count++) {
+		cache_orphan_discard(orphan);
+		cache_node_put(orphan);
+	}
+	if (count)
+		dn_log("lost recovered changes to %zu files under %s, which could not be written "
+		       "back",
+		       count, path);
 }

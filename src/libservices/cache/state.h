@@ -176,6 +176,8 @@ void cache_node_get_locked(struct node *node);
 void cache_node_enlist(struct node *node, struct node_list *list);
 /* With the node's lock: its last name has gone. */
 void cache_node_delete(struct node *node);
+/* Unless a branch has adopted it, its changes go with its last reference. */
+void cache_orphan_discard(struct node *node);
 /* With the node's lock: opens its record, waits for fetches and sendings, and holds off those and
  * writes until cache_node_admit(). */
 int cache_node_exclude(struct node *node);

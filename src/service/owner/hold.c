@@ -1,8 +1,11 @@
 /* Taking a tree, keeping it across restarts, and letting it go.
  *
  * Taking costs one write to the backend, and no sync: a record that a crash loses is lost together
- * with all later changes. The keeper has a name for each mount's hold, for as long as changes made
- * under it may be waiting in kept memory. A missing record means a take-over only if it has one.
+ * with all later changes. The keeper has the epoch of each mount's hold, for as long as changes
+ * made under it may be waiting in kept memory. Only then does a missing record mean a take-over.
+ *
+ * No epoch is taken twice, or a slow take-over would remove the record of one that it had not
+ * fenced.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -27,11 +30,11 @@ struct kept_name {
 	char text[DN_KEEPER_NAME_MAX + 1];
 };
 
-static struct kept_name kept_name(const char *epoch)
+static struct kept_name kept_name(const char *mount)
 {
 	struct kept_name name;
 
-	snprintf(name.text, sizeof(name.text), "held/%s", epoch);
+	snprintf(name.text, sizeof(name.text), "held/%s", mount);
 	return name;
 }
 
@@ -92,10 +95,7 @@ static int hold_begin(struct dn_owner *owner, const struct dn_hold_request *requ
 
 	if (status < 0)
 		return status;
-	if (request->epoch)
-		snprintf(hold->epoch, sizeof(hold->epoch), "%s", request->epoch);
-	else
-		dn_store_make_token(hold->epoch);
+	hold->mount = request->mount;
 	hold->owner = owner;
 	pthread_mutex_lock(&owner->lock);
 	LL_PREPEND(owner->holds, hold);
@@ -113,17 +113,17 @@ static bool is_gone(int status)
 	return status == -ENOENT || status == -ESTALE;
 }
 
-void dn_hold_forget(struct dn_keeper *keeper, const char *epoch)
+void dn_hold_forget(struct dn_keeper *keeper, const char *mount)
 {
-	if (dn_keeper_get(keeper, kept_name(epoch).text) >= 0)
-		dn_keeper_drop(keeper, kept_name(epoch).text);
+	if (mount && dn_keeper_get(keeper, kept_name(mount).text) >= 0)
+		dn_keeper_drop(keeper, kept_name(mount).text);
 }
 
 void dn_hold_release(struct dn_hold *hold)
 {
 	if (!hold->owner)
 		return;
-	dn_hold_forget(hold->owner->config.keeper, hold->epoch);
+	dn_hold_forget(hold->owner->config.keeper, hold->mount);
 
 	int status = hold->recorded ? owner_record_remove(hold->owner->config.backend, hold->root,
 							  hold->epoch)
@@ -197,8 +197,9 @@ static int hold_keep(struct dn_hold *hold)
 {
 	dn_autoclose int fd = memfd_create("danaus-held", MFD_CLOEXEC);
 
-	return fd < 0 ? -errno
-		      : dn_keeper_put(hold->owner->config.keeper, kept_name(hold->epoch).text, fd);
+	if (fd < 0 || write(fd, hold->epoch, sizeof(hold->epoch)) < 0)
+		return -errno;
+	return dn_keeper_put(hold->owner->config.keeper, kept_name(hold->mount).text, fd);
 }
 
 /* Nothing beneath is held now, or can be. So the next search need not go there. */
@@ -226,12 +227,13 @@ int dn_hold_take(struct dn_owner *owner, const struct dn_hold_request *request,
 
 		if (status < 0)
 			return status;
+		dn_store_make_token(hold->epoch);
 		status = hold_begin(owner, request, hold);
 		if (!status)
 			status = hold_record(hold, request);
 		if (!status && hold->recorded)
 			mark_clear(hold);
-		if (!status && hold->recorded && request->epoch)
+		if (!status && hold->recorded && request->mount)
 			status = hold_keep(hold);
 		if (!status)
 			return 0;
@@ -247,9 +249,14 @@ int dn_hold_resume(struct dn_owner *owner, const struct dn_hold_request *request
 		   struct dn_hold *hold, struct dn_error *error)
 {
 	json_auto_t *record = NULL;
+	int kept = dn_keeper_get(owner->config.keeper, kept_name(request->mount).text);
 
-	if (dn_keeper_get(owner->config.keeper, kept_name(request->epoch).text) < 0)
+	if (kept < 0)
 		return 0;
+	/* Where none was kept, it is the mount's id. */
+	snprintf(hold->epoch, sizeof(hold->epoch), "%s", request->mount);
+	if (pread(kept, hold->epoch, sizeof(hold->epoch) - 1, 0) < 0)
+		return failure_explain(request->path, -errno, error);
 
 	int status = hold_begin(owner, request, hold);
 

@@ -46,6 +46,7 @@ struct dn_hold {
 	bool recorded;
 	bool lost; /* it was taken over */
 	char epoch[DN_TOKEN_BYTES];
+	const char *mount; /* borrowed from the request */
 	struct dn_hold *next;
 };
 
@@ -53,7 +54,7 @@ struct dn_hold_request {
 	const char *path;
 	const char *user; /* a mount point or a command, for whoever is refused */
 	/* A mount's id, under which later services hold the tree too; NULL ends with this one. */
-	const char *epoch;
+	const char *mount;
 	bool create;
 };
 
@@ -75,7 +76,7 @@ int dn_hold_resume(struct dn_owner *owner, const struct dn_hold_request *request
 void dn_hold_release(struct dn_hold *hold);
 
 /* The mount of that id is gone, whatever became of its hold. */
-void dn_hold_forget(struct dn_keeper *keeper, const char *epoch);
+void dn_hold_forget(struct dn_keeper *keeper, const char *mount);
 
 /* Ends every other pool's hold that is in the way of path. The service may not signal, so for a
  * holder that runs on this host it stops, and describes it in *survivor: have it killed, and call

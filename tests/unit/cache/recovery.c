@@ -113,6 +113,39 @@ static void files_that_nobody_looks_up_are_written_back(void **state)
 	assert_letter(scene->disk, "/upper/mail", "/upper/mail/letter");
 }
 
+static void a_tree_is_drained_before_it_is_given_up(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, write_letter);
+
+	struct rig *rig = succeed(scene);
+
+	dn_cache_tree_discard(rig->cache, "/other");
+	assert_ok(dn_cache_tree_drain(rig->cache, "/upper"));
+	assert_letter(scene->disk, "/upper/mail", "/upper/mail/letter");
+	rig_destroy(rig);
+}
+
+static void a_discarded_tree_is_never_written_back(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, write_letter);
+
+	struct rig *rig = succeed(scene);
+
+	faulty_fail(rig->backend, FAULTY_WRITE, 0, -ENOSPC);
+	assert_int_equal(dn_cache_tree_drain(rig->cache, "/upper"), -ENOSPC);
+	assert_ok(dn_cache_tree_drain(rig->cache, "/other"));
+	dn_cache_tree_discard(rig->cache, "/upper");
+	assert_int_equal(rig_stats(rig).dirty_bytes, 0);
+	faulty_fail(rig->backend, 0, 0, 0);
+	put_file(scene->disk, "/upper/mail/letter", "The next holder's");
+	rig_destroy(rig);
+	assert_file_holds(scene->disk, "/upper/mail/letter", "The next holder's");
+}
+
 static void other_kinds_of_branch_see_recovered_files(void **state)
 {
 	struct scene *scene = *state;
@@ -262,6 +295,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(data_and_attributes_outlive_several_services),
 		TEST(files_that_nobody_looks_up_are_written_back),
+		TEST(a_tree_is_drained_before_it_is_given_up),
+		TEST(a_discarded_tree_is_never_written_back),
 		TEST(a_rename_that_keeps_the_mtime_does_so_through_a_death),
 		TEST(other_kinds_of_branch_see_recovered_files),
 		TEST(what_the_backend_had_not_committed_is_written_again),
