@@ -220,7 +220,7 @@ static void one_signal(struct dn_container *container, void *context)
 
 static int containers_end(const struct dn_arguments *arguments, struct ending *ending)
 {
-	json_auto_t *signalled = ending->signalled = json_object();
+	json_auto_t *signalled = json_object();
 	json_auto_t *listed = json_array();
 	char **names = arguments->operands + 1;
 	dn_pool_auto pool = DN_POOL_INIT;
@@ -235,6 +235,7 @@ static int containers_end(const struct dn_arguments *arguments, struct ending *e
 
 	int status = dn_pool_open(&pool, arguments->operands[0], &error);
 
+	ending->signalled = signalled;
 	if (!status && ending->signals)
 		status = dn_containers_ask_end(&pool, listed, ending->kill_ns, one_signal, ending,
 					       &error);

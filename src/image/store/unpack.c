@@ -262,7 +262,7 @@ static int link_make(struct unpacker *unpacker, struct place *dir, const char *n
 		return refuse(unpacker, "is a hard link to no file of its layer");
 	if (source == old)
 		return 0;
-	for (const struct place *above = source_dir; above; above = above->parent)
+	for (const struct place *above = source; above->depth; above = above->parent)
 		if (above == old)
 			return refuse(unpacker, "is a hard link to a file that it replaces");
 	if ((status = place_clear(unpacker, old)) ||
