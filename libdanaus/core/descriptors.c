@@ -126,14 +126,32 @@ long dn_serve_dup(const struct dn_syscall *call)
 	return duplicate((int)call->args[0], 0, false);
 }
 
+/* Such a handler runs with no signal blocked, so nothing tells when it does. The flag outlasts
+ * SA_RESETHAND. */
+static bool has_nodefer_handler(void)
+{
+	for (int number = 1; number < _NSIG; number++) {
+		struct {
+			uintptr_t handler, flags, restorer, mask;
+		} action = {0};
+
+		dn_sys(SYS_rt_sigaction, number, NULL, &action, sizeof(action.mask));
+		if (action.flags & SA_NODEFER)
+			return true;
+	}
+	return false;
+}
+
 /* Another thread may have seen that `to` is real, and be on its way into the kernel with it. So may
  * the call that a handler has interrupted. */
 static bool may_become_light(const struct dn_file *file, int to)
 {
-	bool is_alone = !dn_own.threaded && !dn_lock_was_in_handler();
-
-	return to < DN_TABLE_FDS && (is_alone || !dn_mount_has_fuse(&file->mount) ||
-				     dn_table_is_light(to) || dn_sys(SYS_fcntl, to, F_GETFD) < 0);
+	if (to >= DN_TABLE_FDS)
+		return false;
+	if (!dn_mount_has_fuse(&file->mount) || dn_table_is_light(to) ||
+	    dn_sys(SYS_fcntl, to, F_GETFD) < 0)
+		return true;
+	return !dn_own.threaded && !dn_lock_was_in_handler() && !has_nodefer_handler();
 }
 
 /* A call in another thread may be about to claim a range of the borrowed file through `to`. The

@@ -114,16 +114,23 @@ static void a_read_moves_the_offset_of_the_file_that_it_reads(void)
 	}
 }
 
-static void a_restarted_read_finds_the_file_that_its_handler_put_there(void)
+static void replace_under_a_read(const char *path, int flags)
 {
-	struct sigaction action = {.sa_handler = replace_subject, .sa_flags = SA_RESTART};
+	struct sigaction action = {.sa_handler = replace_subject, .sa_flags = SA_RESTART | flags};
 	int ends[2];
 
 	CHECK(pipe(ends) == 0 && sigaction(SIGALRM, &action, NULL) == 0);
 	subject = ends[0];
-	replacement = make_file("f", "text");
+	replacement = make_file(path, "text");
 	interrupt_soon(10000);
 	CHECK(reads(subject, "text"));
+}
+
+static void a_restarted_read_finds_the_file_that_its_handler_put_there(void)
+{
+	replace_under_a_read("a", 0);
+	replace_under_a_read("b", SA_NODEFER);
+	replace_under_a_read("c", SA_NODEFER | SA_RESETHAND);
 }
 
 const struct scenario signal_scenarios[] = {
