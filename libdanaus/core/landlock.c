@@ -76,7 +76,8 @@ static bool may_share_memory(void)
 	struct utsname names = {0};
 
 	dn_sys(SYS_uname, &names);
-	return strncmp(names.release, "5.1", 3) || names.release[3] > '5';
+	return strncmp(names.release, "5.", 2) ||
+	       (names.release[2] == '1' && names.release[3] > '5');
 }
 
 /* In a new pid namespace the first child is init, and its end would be the namespace's. */

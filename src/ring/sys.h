@@ -4,7 +4,9 @@
 
 #include <sys/syscall.h>
 
-static inline long dn_sys6(long number, long a, long b, long c, long d, long e, long f)
+/* Inline at any optimisation: a child on its parent's stack would overwrite the return address. */
+static inline __attribute__((always_inline)) long dn_sys6(long number, long a, long b, long c,
+							  long d, long e, long f)
 {
 #if defined(__x86_64__)
 	register long r10 __asm__("r10") = d;
