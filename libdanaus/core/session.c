@@ -25,6 +25,7 @@ enum {
 	UNSHIELDED_MAX = 16,
 	PROBE_PATIENCE_NS = 100000000,
 	DIALS_MAX = 8,
+	BUSY_PAUSE_NS = 10000000,
 };
 
 struct dn_session dn_session;
@@ -175,14 +176,20 @@ int dn_session_exchange(struct dn_attach_request *request, struct dn_attach_repl
 	return reply->status;
 }
 
+/* All of a pool's processes ask at once, and the service takes only so many. To give up would lose
+ * a descriptor. */
 static long exchange_rescue(const struct dn_rescue_request *request, struct dn_rescue_reply *reply)
 {
 	int socket = dn_private_verify(DN_PRIVATE_SOCKET);
+	const struct timespec pause = {.tv_nsec = BUSY_PAUSE_NS};
 
-	if (socket < 0 || dn_socket_send(socket, request, sizeof(*request), NULL, 0) < 0 ||
-	    dn_socket_receive(socket, reply, sizeof(*reply), NULL, NULL) != sizeof(*reply))
-		return -ECONNRESET;
-	return reply->length;
+	for (;; dn_sys(SYS_nanosleep, &pause, NULL)) {
+		if (socket < 0 || dn_socket_send(socket, request, sizeof(*request), NULL, 0) < 0 ||
+		    dn_socket_receive(socket, reply, sizeof(*reply), NULL, NULL) != sizeof(*reply))
+			return -ECONNRESET;
+		if (reply->length != -EAGAIN)
+			return reply->length;
+	}
 }
 
 long dn_session_rescue(const struct dn_request *request, char *path)
