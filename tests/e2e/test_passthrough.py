@@ -194,6 +194,33 @@ def test_an_open_library_follows_a_copy_up(
     assert other.read_bytes() == OLD
 
 
+def test_neither_inode_of_a_changed_library_keeps_pages_from_before_a_ring_write(
+    dir_pool: Pool, image: Path
+) -> None:
+    path = clone(dir_pool) / "lib/libdata.so.1"
+    writer = worker(dir_pool, "ring", path)
+
+    def peek(name: str | Path) -> bytes:
+        """sendfile uses the kernel's pages, however the file is opened."""
+        with open(name, "rb") as file, open(os.memfd_create("copy"), "rb") as copy:
+            os.sendfile(copy.fileno(), file.fileno(), 0, 3)
+            data = os.pread(copy.fileno(), 3, 0)
+        wait_until(lambda: not dir_pool.status()["files"]["handles"], "the file is closed")
+        return data
+
+    with open(path, opener=lambda name, _: os.open(name, os.O_PATH)) as link:
+        first = f"/proc/self/fd/{link.fileno()}"
+        with path.open("rb"):
+            writer("put(b'one')")
+        assert (peek(path), peek(first)) == (b"one", b"one")
+
+        writer("put(b'two')")
+        assert (peek(first), peek(path)) == (b"two", b"two")
+
+        writer("put(b'six')")
+        assert (peek(path), peek(first)) == (b"six", b"six")
+
+
 @pytest.mark.parametrize("way", ["fuse", "ring"])
 @pytest.mark.parametrize("change", ["os.truncate(p, 0)", "os.close(os.open(p, os.O_TRUNC))"])
 def test_an_open_library_is_truncated_under_each_of_its_names(

@@ -161,7 +161,7 @@ static void handle_close(struct dn_vnode *node, dn_handle_id id)
 	bool kernel = handle->owner == DN_OWNER_KERNEL;
 	uint32_t grant = handle->grant;
 
-	if (kernel)
+	if (kernel && !(handle->flags & DN_HANDLE_UNCACHED))
 		dn_sharing_kernel_opened(node);
 	dn_sharing_count(node, handle->flags, -1);
 
@@ -213,11 +213,11 @@ static int handle_open(struct dn_call *call, struct dn_vnode *node, uint32_t ope
 	}
 	opened->handle = call->intent->handle;
 	opened->uncached = flags & (O_APPEND | DN_HANDLE_UNCACHED);
-	opened->backing = 0;
-	if (flags & DN_HANDLE_PASSES) {
-		opened->backing = dn_grant_id(&call->files->backings, node->grant);
+	opened->backing =
+		flags & DN_HANDLE_PASSES ? dn_grant_id(&call->files->backings, node->grant) : 0;
+	/* These may be opens of a first inode. What we know of pages is about the second's. */
+	if (flags & (DN_HANDLE_PASSES | DN_HANDLE_UNCACHED))
 		opened->keep_pages = opened->better_uncached = false;
-	}
 	return 0;
 }
 
@@ -391,7 +391,8 @@ int dn_kernel_lend(struct dn_call *call, dn_handle_id id, bool quiet, dn_node_id
 	struct dn_kept_handle *handle = record_of(call->files, id);
 	uint64_t borrowers = dn_identities_of(call->files, call->uid);
 
-	dn_sharing_kernel_opened(node);
+	if (!(handle->flags & DN_HANDLE_UNCACHED))
+		dn_sharing_kernel_opened(node);
 	if (quiet && !(handle->flags & DN_HANDLE_ANNOUNCED))
 		handle_change(node, handle, 0, DN_HANDLE_QUIET);
 	handle->borrowers |= borrowers;
