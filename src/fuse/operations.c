@@ -15,6 +15,7 @@
 
 #include "fuse/killed.h"
 #include "fuse/locks.h"
+#include "fuse/registrar.h"
 #include "ring/borrow.h"
 #include "service/files/losses.h"
 
@@ -128,10 +129,11 @@ static struct dn_file_ref file_of(fuse_ino_t id, const struct fuse_file_info *fi
 
 /* After a change by a file's second inode. The first is open uncached, but splice(2) fills its
  * pages all the same. This waits for READs of them, and so comes after the file table's locks are
- * free. */
+ * free; and we do it ourselves only if the registrar has gone. */
 static void first_inode_refresh(fuse_ino_t id)
 {
-	if (id & RENEWED)
+	if ((id & RENEWED) &&
+	    !dn_registrar_drop_pages(fuse_session_fd(serving.session), id & ~RENEWED))
 		fuse_lowlevel_notify_inval_inode(serving.session, id & ~RENEWED, 0, 0);
 }
 

@@ -1,5 +1,4 @@
-/* A request is an id and the device, to remove that id; or 0, the device and a file, to add the
- * file. Only the second is answered. */
+/* A request comes with the device, and with the file if it adds one. A removal is not answered. */
 #include "fuse/registrar.h"
 
 #include <fcntl.h>
@@ -31,6 +30,16 @@ struct backing_map {
 
 #define FUSE_DEVICE makedev(10, 229)
 
+struct request {
+	enum {
+		ADD,
+		REMOVE,
+		DROP_PAGES
+	} kind;
+	int32_t id;
+	uint64_t inode;
+};
+
 static int registrar = -1;
 static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER; /* from a request to its answer */
 
@@ -53,7 +62,7 @@ static bool calls_limit(void)
 {
 	const int calls[] = {SCMP_SYS(recvmsg),	   SCMP_SYS(sendmsg), SCMP_SYS(fstat),
 			     SCMP_SYS(newfstatat), SCMP_SYS(close),   SCMP_SYS(exit_group),
-			     SCMP_SYS(brk),	   SCMP_SYS(munmap)};
+			     SCMP_SYS(brk),	   SCMP_SYS(munmap),  SCMP_SYS(write)};
 	const struct {
 		int call;
 		unsigned command;
@@ -85,15 +94,27 @@ static bool confine(int socket)
 	       capabilities_call(SYS_capset, sets) && calls_limit();
 }
 
-static int32_t carry_out(int32_t id, int device, int fd)
+static int32_t pages_drop(int device, uint64_t inode)
+{
+	struct {
+		struct fuse_out_header header;
+		struct fuse_notify_inval_inode_out all;
+	} notice = {{.len = sizeof(notice), .error = FUSE_NOTIFY_INVAL_INODE}, {.ino = inode}};
+
+	return write(device, &notice, sizeof(notice)) < 0 ? -errno : 0;
+}
+
+static int32_t carry_out(const struct request *request, int device, int fd)
 {
 	struct stat found;
 	int result;
 
 	if (fstat(device, &found) < 0 || !S_ISCHR(found.st_mode) || found.st_rdev != FUSE_DEVICE)
 		return -EBADF;
-	if (id)
-		return ioctl(device, BACKING_CLOSE, &id);
+	if (request->kind == REMOVE)
+		return ioctl(device, BACKING_CLOSE, &request->id);
+	if (request->kind == DROP_PAGES)
+		return pages_drop(device, request->inode);
 	result = fcntl(fd, F_GET_SEALS);
 	if (result < 0 || (result & DN_BACKING_SEALS) != DN_BACKING_SEALS)
 		return -EBADF;
@@ -105,16 +126,16 @@ static bool request_serve(int socket)
 {
 	int fds[] = {-1, -1};
 	size_t count = DN_COUNT(fds);
-	int32_t id;
+	struct request request;
 
-	if (dn_message_receive(socket, &id, sizeof(id), fds, &count) != sizeof(id))
+	if (dn_message_receive(socket, &request, sizeof(request), fds, &count) != sizeof(request))
 		return false;
 
-	int32_t result = carry_out(id, fds[0], fds[1]);
+	int32_t result = carry_out(&request, fds[0], fds[1]);
 
 	dn_close_at(&fds[0]);
 	dn_close_at(&fds[1]);
-	return id || !dn_message_send(socket, &result, sizeof(result), NULL, 0);
+	return request.kind == REMOVE || !dn_message_send(socket, &result, sizeof(result), NULL, 0);
 }
 
 void dn_registrar_start(void)
@@ -143,19 +164,37 @@ bool dn_registrar_running(void)
 	return registrar >= 0;
 }
 
-int32_t dn_registrar_add(int device, int fd)
+/* Returns 0, or -errno if there is no answer: -EPIPE once the registrar has gone. */
+static int ask(struct request request, const int *fds, size_t fd_count, int32_t *answer)
 {
 	DN_GUARD(&asking);
+	int status = dn_message_send(registrar, &request, sizeof(request), fds, fd_count);
+
+	if (status)
+		return status;
+	return dn_message_receive(registrar, answer, sizeof(*answer), NULL, NULL) > 0 ? 0 : -EPIPE;
+}
+
+int32_t dn_registrar_add(int device, int fd)
+{
 	int32_t id = 0;
-	int status = dn_message_send(registrar, &id, sizeof(id), (int[]){device, fd}, 2);
+	int status = ask((struct request){.kind = ADD}, (int[]){device, fd}, 2, &id);
 
 	if (status)
 		return status == -EPIPE ? -EPERM : status;
-	return dn_message_receive(registrar, &id, sizeof(id), NULL, NULL) == sizeof(id) ? id
-											: -EPERM;
+	return id;
 }
 
 void dn_registrar_remove(int device, int32_t id)
 {
-	dn_message_send(registrar, &id, sizeof(id), &device, 1);
+	const struct request request = {.kind = REMOVE, .id = id};
+
+	dn_message_send(registrar, &request, sizeof(request), &device, 1);
+}
+
+bool dn_registrar_drop_pages(int device, uint64_t inode)
+{
+	int32_t ignored;
+
+	return !ask((struct request){.kind = DROP_PAGES, .inode = inode}, &device, 1, &ignored);
 }

@@ -2,6 +2,10 @@
  *
  * The kernel asks CAP_SYS_ADMIN for that, which the service should not have. The registrar has that
  * capability alone, holds no descriptor but its socket, and takes only memfds that are sealed.
+ *
+ * It also drops the kernel's pages for the service. That waits for READs, and cannot be killed
+ * meanwhile: a service that died in it would never end, and so never have a successor to answer
+ * them.
  */
 #pragma once
 
@@ -17,3 +21,6 @@ int32_t dn_registrar_add(int device, int fd);
 
 /* Does not wait for it to happen. */
 void dn_registrar_remove(int device, int32_t id);
+
+/* Returns once the kernel has no pages of the inode; or false, if there is no registrar. */
+bool dn_registrar_drop_pages(int device, uint64_t inode);
