@@ -4,6 +4,7 @@
 
 #include "engine/events.h"
 #include "service/instance.h"
+#include "service/privileges.h"
 
 /* The exclusive directory that the instance has on fs, or NULL. */
 static const char *held_path(const struct dn_instance *instance, const struct dn_fs *fs)
@@ -47,6 +48,19 @@ bool dn_holds_cover(void *context, uint64_t tree)
 	return false;
 }
 
+/* Evicting takes a client of its own, which reads the configuration and the keyring afresh. */
+static int eviction_check(const struct dn_fs *fs, struct dn_error *error)
+{
+	if (!fs->config.backend.ceph || !dn_privileges_lack(&fs->config.backend))
+		return 0;
+	return dn_fail(
+		error, -EACCES,
+		"the Ceph configuration or keyring has been replaced, and the service may "
+		"read only the old one; run `danaus pool restart %s`, and take the tree over "
+		"again",
+		fs->service->pool.name);
+}
+
 /* A mount that would fail anyway must not cost the holder its tree. So this opens what it can, and
  * acts only if a holder is all that is in the way. */
 int dn_request_take_over(struct dn_control_call *call)
@@ -67,8 +81,10 @@ int dn_request_take_over(struct dn_control_call *call)
 	status = dn_fs_get(service, dn_tree_service(&tree), &fs, &call->error);
 	if (status < 0)
 		return status;
-	status = dn_owner_take_over(&fs->owner, dn_tree_exclusive_path(&tree), &call->result,
-				    &call->error);
+	status = eviction_check(fs, &call->error);
+	if (!status)
+		status = dn_owner_take_over(&fs->owner, dn_tree_exclusive_path(&tree),
+					    &call->result, &call->error);
 	dn_fs_put(service, fs);
 	return status;
 }

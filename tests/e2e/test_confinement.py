@@ -84,15 +84,36 @@ def test_the_files_that_a_ceph_configuration_names_can_be_used(
     site: Site, cluster: Cluster, ceph_backend: Backend
 ) -> None:
     conf, log, socket = site.dir / "ceph.conf", site.mkdir() / "log", site.mkdir() / "socket"
-    settings = f"keyring = {cluster.keyring}\nlog file = {log}\nadmin socket = {socket}\n"
+    settings = f"keyring = {cluster.keyring}\nlog file = {log}.$pid\nadmin socket = {socket}\n"
     conf.write_text(f"{cluster.conf.read_text()}\n[client.tenant]\n{settings}debug client = 5\n")
     flags = [ceph_backend.flags[0], "--ceph-id=tenant", f"--ceph-conf={conf}"]
 
     pool = Pool(site, Backend("ceph", flags, ceph_backend.root))
 
     assert socket.is_socket()
+    written = log.with_suffix(f".{pool.service_pid}")
     pool.destroy()
-    assert log.stat().st_size
+    assert list(log.parent.iterdir()) == [written]
+    assert written.stat().st_size
+
+
+def test_a_take_over_says_when_a_replaced_configuration_needs_a_restart(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    conf, draft = site.dir / "ceph.conf", site.dir / "draft"
+    for each in conf, draft:
+        each.write_text(cluster.conf.read_text())
+    flags = [ceph_backend.flags[0], "--ceph-id=tenant", f"--ceph-keyring={cluster.keyring}"]
+    backend = Backend("ceph", [*flags, f"--ceph-conf={conf}"], ceph_backend.root)
+    holder, taker = Pool(site, backend), Pool(site, backend)
+    tree = ("--path", "/tree", "--consistency", "exclusive")
+    holder.mount(*tree)
+    draft.rename(conf)
+
+    advice = f"has been replaced.*danaus pool restart {taker.name}"
+    site.refused(1, advice, "mount", taker.name, site.mkdir(), *tree, "--take-over")
+    site.danaus("pool", "restart", taker.name)
+    taker.mount(*tree, "--take-over")
 
 
 def test_a_program_in_another_user_namespace_stays_on_fuse(dir_pool: Pool) -> None:

@@ -47,7 +47,7 @@ static const char always[] =
 static const char for_dir[] =
 	"chmod fchmod fchmodat fchownat getxattr io_uring_enter io_uring_register io_uring_setup "
 	"linkat listxattr mkdirat mknodat name_to_handle_at removexattr setxattr symlinkat "
-	"sync_file_range syncfs utimensat";
+	"sync sync_file_range syncfs utimensat";
 
 static const char for_ceph[] = "bind connect listen sendmmsg";
 

@@ -5,6 +5,8 @@
  */
 #include <fcntl.h>
 #include <linux/landlock.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -48,11 +50,12 @@ static const char *const system_files[] = {
 	"/etc/machine-id",
 };
 
-/* Names of hosts and users, and what Ceph's cryptography reads. */
+/* Names of hosts and users, and what Ceph's cryptography reads. The directories are where
+ * resolv.conf often leads, to a file that is replaced whenever the network changes. */
 static const char *const ceph_files[] = {
-	"/etc/gai.conf",      "/etc/group",	      "/etc/host.conf", "/etc/hosts",
-	"/etc/nsswitch.conf", "/etc/os-release",      "/etc/passwd",	"/etc/resolv.conf",
-	"/etc/services",      "/etc/ssl/openssl.cnf",
+	"/etc/gai.conf",      "/etc/group",	      "/etc/host.conf",	 "/etc/hosts",
+	"/etc/nsswitch.conf", "/etc/os-release",      "/etc/passwd",	 "/etc/resolv.conf",
+	"/etc/services",      "/etc/ssl/openssl.cnf", "/run/resolvconf", "/run/systemd/resolve",
 };
 
 static uint64_t rights_known(int version)
@@ -108,14 +111,30 @@ static void ceph_file_allow(void *confinement, const char *path, enum dn_ceph_fi
 void dn_confinement_allow_ceph(struct dn_confinement *confinement,
 			       const struct dn_ceph_config *config)
 {
+	char ours[16];
+
+	snprintf(ours, sizeof(ours), "%d", getpid());
+
 	pid_t child = confinement->ruleset < 0 ? -1 : fork();
 
 	if (!child) {
+		/* What libcephfs puts for $pid, which is usual in the name of a client's log. */
+		setenv("PID", ours, 0);
 		dn_ceph_files_visit(config, ceph_file_allow, confinement);
 		_exit(0);
 	}
 	if (child > 0)
 		(void)TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+}
+
+/* Threads are named through /proc. A directory there comes back as another file once memory has run
+ * short, unless it is open: so it stays open. */
+static void naming_allow(struct dn_confinement *confinement)
+{
+	static const char tasks[] = "/proc/self/task";
+
+	if (open(tasks, O_PATH | O_CLOEXEC) >= 0)
+		dn_confinement_allow(confinement, tasks, DN_REACH_WRITE);
 }
 
 int confine_paths_begin(struct dn_confinement *confinement)
@@ -141,8 +160,7 @@ int confine_paths_begin(struct dn_confinement *confinement)
 		dn_confinement_allow(confinement, system_files[i], DN_REACH_READ);
 	for (size_t i = 0; confinement->ceph && i < DN_COUNT(ceph_files); i++)
 		dn_confinement_allow(confinement, ceph_files[i], DN_REACH_READ);
-	/* Threads are named there. */
-	dn_confinement_allow(confinement, "/proc/self/task", DN_REACH_WRITE);
+	naming_allow(confinement);
 	return 0;
 }
 

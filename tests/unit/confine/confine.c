@@ -7,11 +7,13 @@
 #include <liburing.h>
 #include <linux/capability.h>
 #include <pthread.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -26,7 +28,8 @@
 
 struct trial {
 	bool dir, ceph;
-	int hidden_call; /* or 0: the kernel seems to lack it */
+	int hidden_call;			       /* or 0: the kernel seems to lack it */
+	void (*first)(void), (*before_entering)(void); /* or NULL */
 	void (*body)(const struct dn_confinement *confinement);
 	struct dn_confinement confinement;
 };
@@ -64,9 +67,13 @@ static void child_run(struct trial *trial, const char *path)
 	EXPECT(!chdir(path));
 	if (trial->hidden_call)
 		call_hide(trial->hidden_call);
+	if (trial->first)
+		trial->first();
 	dn_confinement_begin(&trial->confinement, trial->dir, trial->ceph);
 	dn_confinement_allow(&trial->confinement, "backend", DN_REACH_BACKEND);
 	dn_confinement_allow(&trial->confinement, "settings", DN_REACH_READ);
+	if (trial->before_entering)
+		trial->before_entering();
 	EXPECT(!dn_confinement_enter(&trial->confinement, NULL));
 	EXPECT(!pthread_create(&thread, NULL, body_run, trial));
 	pthread_join(thread, NULL);
@@ -147,6 +154,41 @@ static void workers_try(const struct dn_confinement *confinement)
 	EXPECT(worker_open(&ring, "outside") == -EACCES);
 }
 
+/* Of two filters that give errors the later wins. So this one's shows that a call got through. */
+static void sync_disarm(void)
+{
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+
+	EXPECT(!seccomp_rule_add(filter, SCMP_ACT_ERRNO(EDOM), SCMP_SYS(sync), 0));
+	EXPECT(!seccomp_load(filter));
+}
+
+static void sync_try(const struct dn_confinement *confinement)
+{
+	REFUSED(syscall(SYS_sync), confinement->dir ? EDOM : ENOSYS);
+}
+
+static void proc_mount_own(void)
+{
+	EXPECT(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	EXPECT(!mount("proc", "/proc", "proc", 0, NULL));
+}
+
+/* It drops the unused directory entries, as a shortage of memory would. */
+static void proc_remount(void)
+{
+	EXPECT(!mount(NULL, "/proc", NULL, MS_REMOUNT, NULL));
+}
+
+static void naming_try(const struct dn_confinement *confinement)
+{
+	char path[64];
+
+	(void)confinement;
+	snprintf(path, sizeof(path), "/proc/self/task/%d/comm", getpid());
+	EXPECT(open(path, O_RDWR) >= 0);
+}
+
 static void without_landlock_try(const struct dn_confinement *confinement)
 {
 	json_t *report = dn_confinement_describe(confinement);
@@ -182,6 +224,26 @@ static void the_workers_of_io_uring_are_confined_too(void **state)
 	trial_run((struct trial){.dir = true, .body = workers_try});
 }
 
+static void a_backend_with_mounts_inside_can_be_synced(void **state)
+{
+	(void)state;
+	trial_run((struct trial){.dir = true, .first = sync_disarm, .body = sync_try});
+	trial_run((struct trial){.ceph = true, .first = sync_disarm, .body = sync_try});
+}
+
+static void threads_can_be_named_after_memory_has_run_short(void **state)
+{
+	(void)state;
+	if (geteuid()) {
+		print_message("Mounting /proc needs root.\n");
+		skip();
+	}
+	trial_run((struct trial){.ceph = true,
+				 .first = proc_mount_own,
+				 .before_entering = proc_remount,
+				 .body = naming_try});
+}
+
 static void what_a_kernel_lacks_is_reported_and_the_rest_holds(void **state)
 {
 	(void)state;
@@ -198,6 +260,8 @@ int main(void)
 		cmocka_unit_test(only_the_files_allowed_can_be_used),
 		cmocka_unit_test(only_the_calls_that_the_backends_need_can_be_made),
 		cmocka_unit_test(the_workers_of_io_uring_are_confined_too),
+		cmocka_unit_test(a_backend_with_mounts_inside_can_be_synced),
+		cmocka_unit_test(threads_can_be_named_after_memory_has_run_short),
 		cmocka_unit_test(what_a_kernel_lacks_is_reported_and_the_rest_holds),
 	};
 
