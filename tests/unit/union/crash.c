@@ -130,7 +130,7 @@ static int burn(void *context, const struct faulty_call *call)
 {
 	struct fuse *fuse = context;
 
-	if (call->op == FAULTY_RENAME && call->flags)
+	if (call->op == FAULTY_RENAME && call->flags & ~DN_RENAME_KEEP_MTIME)
 		return -EINVAL;
 	if (call->op & (FAULTY_CHANGES | FAULTY_FSYNC))
 		fuse->blown |= !fuse->steps_left--;
@@ -180,6 +180,7 @@ static bool cut_service(struct rig *rig, const struct scenario *scenario,
 	arrange(rig);
 	faulty_set_hook(rig->config.upper, burn, &fuse);
 	status = scenario->change(rig->mount);
+	assert_true(fuse.blown || !status);
 	rig_drop_union(rig);
 	/* Recovery is cut as well, ever later, until it gets through. */
 	for (struct fuse next = {0}, used = next;
@@ -202,6 +203,12 @@ RIG_CASE(when_the_service_dies_at_any_step_a_change_is_whole_or_absent)
 		while (cut_service(rig, &scenarios[i], &states, step))
 			step++;
 		assert_true(step > 1);
+		/* Again over a layer that cannot keep a directory's mtime by itself. */
+		rig->config.upper->keeps_mtime = false;
+		for (step = 0;
+		     scenarios[i].keeps_mtimes && cut_service(rig, &scenarios[i], &states, step);)
+			step++;
+		rig->config.upper->keeps_mtime = true;
 		free(states.old);
 		free(states.new);
 	}

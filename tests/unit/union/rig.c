@@ -44,7 +44,7 @@ static struct dn_layer *open_branch(struct rig *rig, size_t slot, const char *pa
 static int refuse_flags(void *context, const struct faulty_call *call)
 {
 	(void)context;
-	return call->op == FAULTY_RENAME && call->flags ? -EINVAL : 0;
+	return call->op == FAULTY_RENAME && call->flags & ~DN_RENAME_KEEP_MTIME ? -EINVAL : 0;
 }
 
 void rig_open(struct rig *rig)
