@@ -234,13 +234,18 @@ static void crew_inspect(struct dn_crew *crew)
 		dn_crew_alert(crew);
 }
 
-/* Trusts nothing that the segment says about routes, staff or queues. So the same round serves a
- * new segment, an adopted one, and one that a client has scribbled on. */
-static void porter_round(struct dn_ring_server *server)
+static void routes_publish(struct dn_ring_server *server)
 {
 	for (unsigned cpu = 0; cpu < DN_CPUS_MAX; cpu++)
 		atomic_store_explicit(&server->segment->routes[cpu], server->topology.routes[cpu],
 				      memory_order_relaxed);
+}
+
+/* Trusts nothing that the segment says about routes, staff or queues. So the same round serves a
+ * new segment, an adopted one, and one that a client has scribbled on. */
+static void porter_round(struct dn_ring_server *server)
+{
+	routes_publish(server);
 	for (unsigned group = 0; group < server->topology.count; group++)
 		if (!server->groups[group].polled)
 			atomic_store(&server->groups[group].ring->poller, 0);
@@ -270,6 +275,8 @@ int dn_crews_start(struct dn_ring_server *server)
 {
 	if (!thread_admit(server))
 		return -ESHUTDOWN;
+	/* A client may pin itself by them before the porter has run. */
+	routes_publish(server);
 
 	int error = dn_thread_start(NULL, "dn-porter", NULL, porter_main, server);
 
