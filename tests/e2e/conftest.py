@@ -28,8 +28,10 @@ def pytest_sessionstart() -> None:
     if not (BUILD / "bin/danaus").exists():
         pytest.exit(f"there is no build in {BUILD}: run scripts/test, or set $DANAUS_BUILD", 2)
     os.umask(0o022)
-    # So that the fixtures clean up when the run is terminated.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # So that the fixtures clean up when the run is terminated, and so that programs do not inherit
+    # the signals that a shell ignores for a job in the background.
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM:
+        signal.signal(number, signal.default_int_handler)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -16,6 +16,7 @@ import pytest
 
 from harness import PYTHON, Backend, Cluster, Load, Pool, Program, Site, Union, wait_until
 from harness.backend import cluster_open
+from harness.host import mounts_under
 from test_locks import Locker, Way
 from test_shared import READER, await_hits, read
 
@@ -286,3 +287,35 @@ def test_a_full_backend_refuses_writes_and_still_deletes(
             lambda: not pool.run("sh", "-c", "echo x > f; sync f", cwd=point, check=False).stderr,  # noqa: B023
             "there is room again",
         )
+
+
+def test_a_mount_that_the_cluster_does_not_answer_is_undone(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    ceph_backend.put("lower", {})
+    pool, point = Pool(site, ceph_backend), site.mkdir()
+
+    with cluster.paused("mds"):
+        result = site.danaus("mount", pool.name, point, *Union.FLAGS, check=False)
+
+    assert result.returncode == 1
+    assert "does not answer; check that its backend is reachable" in result.stderr
+    assert not mounts_under(point)
+    wait_until(lambda: not pool.mounts(), "the service undoes its part")
+    assert os.listdir(ceph_backend.root) == ["lower"]
+
+
+def test_a_new_service_waits_for_the_cluster(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    pool = Pool(site, ceph_backend)
+    point = pool.mount("--path", "/v", "--consistency", "exclusive")
+    (point / "f").write_text("unflushed")
+
+    with cluster.paused("mds"):
+        os.kill(pool.service_pid, signal.SIGKILL)
+        wait_until(lambda: pool.status()["state"] == "starting", "another service starts")
+        site.refused(1, "waiting for its backend.*--force", "umount", pool.name, point)
+
+    assert (point / "f").read_text() == "unflushed"
+    assert pool.status()["service"]["restarts"] == 1

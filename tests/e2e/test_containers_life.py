@@ -199,9 +199,7 @@ def test_a_container_that_is_starting_gets_its_stop_signal(box: Containers, stop
     site, pool = box.pool.site, box.pool.name
     # It returns only when the gate is there.
     runtime, gate = site.dir / "slow-runc", site.dir / "gate"
-    runtime.write_text(
-        f'#!/bin/sh\nrunc "$@" || exit\nuntil [ -e {gate} ]; do sleep 0.05; done\n'
-    )
+    runtime.write_text(f'#!/bin/sh\nrunc "$@" || exit\nuntil [ -e {gate} ]; do sleep 0.05; done\n')
     runtime.chmod(0o755)
     flags = ["--rm"] if stopped == "pool" else []
     script = "trap 'exit 3' TERM; echo >/ready; sync /ready /; sleep 1000 & wait"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_NOBODY, Backend, Cluster, Disk, Pool, Site, Union, mounts_under, wait_until
+from harness import AS_NOBODY, Backend, Disk, Pool, Site, Union, mounts_under, wait_until
 
 EXCLUSIVE = ("--consistency", "exclusive")
 
@@ -38,6 +38,7 @@ def test_a_plain_mount_shares_the_backends_root_with_other_clients(pool: Pool) -
         "read_only": False,
         "service": "default",
         "lower_service": None,
+        "image": None,
         "fuse": True,
         "state": "mounted",
     }
@@ -209,22 +210,6 @@ def test_an_interrupted_mount_leaves_nothing(site: Site, dir_pool: Pool) -> None
     dir_pool.mount(at=point)
     dir_pool.destroy()
     assert not (dir_pool.backend.root / "new").exists()
-
-
-def test_a_mount_that_the_cluster_does_not_answer_is_undone(
-    site: Site, cluster: Cluster, ceph_backend: Backend
-) -> None:
-    ceph_backend.put("lower", {})
-    pool, point = Pool(site, ceph_backend), site.mkdir()
-
-    with cluster.paused("mds"):
-        result = site.danaus("mount", pool.name, point, *Union.FLAGS, check=False)
-
-    assert result.returncode == 1
-    assert "does not answer; check that its backend is reachable" in result.stderr
-    assert not mounts_under(point)
-    wait_until(lambda: not pool.mounts(), "the service undoes its part")
-    assert os.listdir(ceph_backend.root) == ["lower"]
 
 
 def test_a_killed_mount_command_leaves_what_umount_can_clear(site: Site, dir_pool: Pool) -> None:

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from harness import PYTHON, Backend, Cluster, Disk, Pool, Site, Union, mounts_under, wait_until
+from harness import PYTHON, Backend, Disk, Pool, Site, Union, mounts_under, wait_until
 from harness.host import process_field, threads_of
 
 WRITER = """
@@ -94,22 +94,6 @@ def test_a_new_service_waits_for_its_backend_and_says_so(site: Site, dir_pool: P
     away.rename(root)
 
     assert reader.finish().stdout == "text"
-
-
-def test_a_new_service_waits_for_the_cluster(
-    site: Site, cluster: Cluster, ceph_backend: Backend
-) -> None:
-    pool = Pool(site, ceph_backend)
-    point = pool.mount("--path", "/v", "--consistency", "exclusive")
-    (point / "f").write_text("unflushed")
-
-    with cluster.paused("mds"):
-        os.kill(pool.service_pid, signal.SIGKILL)
-        wait_until(lambda: pool.status()["state"] == "starting", "another service starts")
-        site.refused(1, "waiting for its backend.*--force", "umount", pool.name, point)
-
-    assert (point / "f").read_text() == "unflushed"
-    assert pool.status()["service"]["restarts"] == 1
 
 
 def test_a_pool_created_again_reclaims_the_dead_ones_session(

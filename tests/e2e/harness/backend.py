@@ -80,7 +80,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def paused(self, daemon: str) -> Iterator[None]:
-        """Stops the "mon", "osd" or "mds" for a while."""
+        """Stops the "mon", "osd" or "mds" of a private cluster for a while."""
         pid = int((self.home / f"{daemon}.pid").read_text())
         os.kill(pid, signal.SIGSTOP)
         try:
