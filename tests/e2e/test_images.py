@@ -201,6 +201,10 @@ def escapes(outside: Path) -> list[tuple[str, bytes]]:
         ("hard link that would leave", [hard_link("x", f"{up}/secret")]),
         ("hard link to no file", [hard_link("x", outside / "secret")]),
         ("hard link to no file", [directory("d"), hard_link("x", "d")]),
+        (
+            "hard link that brings data",
+            [entry("f"), entry("x", "new", type=tarfile.LNKTYPE, linkname="f", mtime=1.5)],
+        ),
         ("hard link to a file that it replaces", [entry("d/e/f"), hard_link("d", "d/e/f")]),
         ("not a directory", [entry("file"), entry("file/new")]),
         ("root, but no directory", [symlink(".", outside)]),

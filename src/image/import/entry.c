@@ -139,6 +139,8 @@ ssize_t entry_encode(struct archive_entry *entry, struct wire_entry *wire, struc
 
 	if (uid >= UINT32_MAX || gid >= UINT32_MAX)
 		return refuse(entry, "has an impossible owner", error);
+	if (hard_link && archive_entry_size(entry) > 0)
+		return refuse(entry, "is a hard link that brings data of its own", error);
 	*wire = (struct wire_entry){.mode = hard_link ? 0 : archive_entry_mode(entry),
 				    .uid = (uint32_t)uid,
 				    .gid = (uint32_t)gid,
