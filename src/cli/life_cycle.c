@@ -1,4 +1,4 @@
-/* danaus pool stop, start and restart. */
+/* danaus pool stop, start, restart and destroy. */
 #include <stdio.h>
 
 #include "cli/command.h"
@@ -9,7 +9,7 @@ enum {
 	OPTION_FORCE
 };
 
-static int stop_run(const struct dn_arguments *arguments)
+static int end_run(const struct dn_arguments *arguments, typeof(dn_pool_stop) *end)
 {
 	dn_pool_auto pool = DN_POOL_INIT;
 	struct dn_error warning = {""}, error;
@@ -17,10 +17,15 @@ static int stop_run(const struct dn_arguments *arguments)
 
 	dn_wait_catch_interrupts();
 	if (!status)
-		status = dn_pool_stop(&pool, arguments->options[OPTION_FORCE], &warning, &error);
+		status = end(&pool, arguments->options[OPTION_FORCE], &warning, &error);
 	if (*warning.text)
 		fprintf(stderr, "danaus: warning: %s\n", warning.text);
 	return dn_command_finish(status, &error);
+}
+
+static int stop_run(const struct dn_arguments *arguments)
+{
+	return end_run(arguments, dn_pool_stop);
 }
 
 const struct dn_command dn_command_pool_stop = {
@@ -81,4 +86,24 @@ const struct dn_command dn_command_pool_restart = {
 	.options = {[OPTION_FORCE] = {"force", NULL,
 				      "do not wait for either; what is unwritten passes on"}},
 	.run = restart_run,
+};
+
+static int destroy_run(const struct dn_arguments *arguments)
+{
+	return end_run(arguments, dn_pool_destroy);
+}
+
+const struct dn_command dn_command_pool_destroy = {
+	.name = "pool destroy",
+	.operands = "POOL",
+	.summary = "Unmount, write back and end a pool",
+	.details = "The backend's data is never deleted. It also clears a pool whose daemons died.",
+	.operands_min = 1,
+	.operands_max = 1,
+	.options =
+		{
+			[OPTION_FORCE] = {"force", NULL,
+					  "even if it is in use, or its backend is stuck"},
+		},
+	.run = destroy_run,
 };

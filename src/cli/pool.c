@@ -1,4 +1,4 @@
-/* danaus pool create, list and destroy. */
+/* danaus pool create and list. */
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -256,38 +256,4 @@ const struct dn_command dn_command_pool_list = {
 	.summary = "List the pools",
 	.options = {[LIST_JSON] = DN_OPTION_JSON},
 	.run = list_run,
-};
-
-enum {
-	DESTROY_FORCE
-};
-
-static int destroy_run(const struct dn_arguments *arguments)
-{
-	dn_pool_auto pool = DN_POOL_INIT;
-	struct dn_error warning = {""}, error;
-	int status = dn_pool_locate(&pool, arguments->operands[0], &error);
-
-	dn_wait_catch_interrupts();
-	if (!status)
-		status =
-			dn_pool_destroy(&pool, arguments->options[DESTROY_FORCE], &warning, &error);
-	if (*warning.text)
-		fprintf(stderr, "danaus: warning: %s\n", warning.text);
-	return dn_command_finish(status, &error);
-}
-
-const struct dn_command dn_command_pool_destroy = {
-	.name = "pool destroy",
-	.operands = "POOL",
-	.summary = "Unmount, write back and end a pool",
-	.details = "The backend's data is never deleted. It also clears a pool whose daemons died.",
-	.operands_min = 1,
-	.operands_max = 1,
-	.options =
-		{
-			[DESTROY_FORCE] = {"force", NULL,
-					   "even if it is in use, or its backend is stuck"},
-		},
-	.run = destroy_run,
 };
