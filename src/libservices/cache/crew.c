@@ -65,8 +65,11 @@ static struct crew_job *job_await(struct crew *crew)
 
 static void *work(void *crew)
 {
-	for (struct crew_job *job; (job = job_await(crew));)
+	for (struct crew_job *job; (job = job_await(crew));) {
+		DN_ON_ACCOUNT(job->account);
+
 		job->run(job);
+	}
 	return NULL;
 }
 
@@ -74,6 +77,7 @@ void cache_crew_submit(struct crew *crew, struct crew_job *job)
 {
 	DN_GUARD(&crew->lock);
 
+	job->account = dn_account_current();
 	DL_APPEND(crew->queue, job);
 	if (++crew->queued > crew->sleeping && crew->thread_count < crew->threads_max &&
 	    !dn_thread_start(&crew->threads[crew->thread_count], crew->name, NULL, work, crew))

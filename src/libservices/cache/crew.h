@@ -9,6 +9,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/account.h"
+
 enum {
 	CREW_THREADS_MAX = 16
 };
@@ -16,6 +18,7 @@ enum {
 struct crew_job {
 	void (*run)(struct crew_job *job); /* may free the job */
 	struct crew_job *prev, *next;	   /* prev is NULL unless it is queued */
+	dn_account account;		   /* its submitter's, on which it runs */
 };
 
 struct crew {

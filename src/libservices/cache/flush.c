@@ -270,6 +270,9 @@ static void node_send(struct sending *sending, bool closing)
 		node_wait(node);
 	if (!node->record)
 		return;
+
+	DN_ON_ACCOUNT(node->account);
+
 	node->sending = true;
 	sending->number = ++node->sendings;
 	data_send(sending);

@@ -63,6 +63,7 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	else
 		return false;
 	node->record = record;
+	node->account = dn_account_current();
 	node->was_changed = true;
 	record->token = *token;
 	record->tree = node->branch ? node->branch->tag : node->orphan_tag;

@@ -66,6 +66,7 @@ struct node {
 
 	/* Changed under both locks. */
 	struct record *record; /* NULL if the node is clean */
+	dn_account account;    /* of the mount that made it dirty, which write-back works for */
 	bool deleted;
 
 	/* Guarded by the cache's lock. */

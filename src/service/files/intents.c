@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "common/account.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "service/files/nodes.h"
@@ -152,5 +153,6 @@ void dn_call_finish(struct dn_call *call)
 	if (call->intent)
 		intent_free(call->files, call->intent);
 	call->intent = NULL;
+	dn_account_switch(DN_ACCOUNT_POOL);
 	dn_nodes_trim(call->files);
 }

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <utlist.h>
 
+#include "common/account.h"
 #include "common/cleanup.h"
 #include "common/heap.h"
 #include "common/pulse.h"
@@ -81,6 +82,8 @@ int dn_node_get(struct dn_call *call, dn_node_id id, struct dn_vnode **node)
 	int status = found ? check_entitled(call, found) : -ESTALE;
 
 	dn_pulse_call_concerns(id);
+	if (!status)
+		dn_account_switch(dn_account_of_slot(found->mount->slot));
 	if (!status && !found->lower)
 		status = dn_node_bind(found);
 	if (status) {
