@@ -38,7 +38,7 @@ static int config_take(const struct dn_arguments *arguments, const struct dn_poo
 {
 	struct dn_backend_config *backend = &config->backend;
 
-	*backend = dn_pool_backend(&pool->config);
+	*backend = pool->config.backend;
 	config->cache_bytes = dn_max(pool->config.cache_bytes / 4, DN_CACHE_MIN_BYTES);
 	if (dn_settings_take_place(arguments, DN_SETTING_BACKEND, backend, &strings->path) ||
 	    dn_settings_take_ceph(arguments, backend->ceph, backend, strings) ||

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/text.h"
+
 json_t *dn_backend_to_json(const struct dn_backend_config *backend)
 {
 	return json_pack("{sb, ss, ss*, ss*, ss*, ss*, ss*}", "ceph", backend->ceph, "path",
@@ -29,15 +31,10 @@ int dn_backend_parse(json_t *json, struct dn_backend_config *backend)
 	return 0;
 }
 
-static bool texts_equal(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
-}
-
 bool dn_backends_share_paths(const struct dn_backend_config *a, const struct dn_backend_config *b)
 {
 	return a->ceph == b->ceph &&
-	       (!a->ceph || (texts_equal(a->conf, b->conf) && texts_equal(a->fs, b->fs)));
+	       (!a->ceph || (dn_texts_equal(a->conf, b->conf) && dn_texts_equal(a->fs, b->fs)));
 }
 
 int dn_backend_make_dir(const struct dn_backend_config *backend, struct dn_error *error)

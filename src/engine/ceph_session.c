@@ -15,7 +15,7 @@ static struct dn_pathname bequest_file(const struct dn_pool *pool)
 
 static json_t *user_describe(const struct dn_pool_config *config)
 {
-	return json_pack("[s?s?s?]", config->ceph_conf, config->ceph_id, config->ceph_fs);
+	return json_pack("[s?s?s?]", config->backend.conf, config->backend.id, config->backend.fs);
 }
 
 void dn_ceph_session_choose(const struct dn_pool *pool, char session[DN_TOKEN_BYTES])
@@ -35,16 +35,17 @@ void dn_ceph_session_choose(const struct dn_pool *pool, char session[DN_TOKEN_BY
 /* A failure costs only that minute. */
 void dn_ceph_session_bequeath(const struct dn_pool *pool)
 {
-	if (!pool->config.ceph_session || dn_pathname_make_dirs(bequests_dir(pool).text, 0700) < 0)
+	if (!pool->config.backend.session ||
+	    dn_pathname_make_dirs(bequests_dir(pool).text, 0700) < 0)
 		return;
 	dn_store_write(bequest_file(pool).text,
 		       json_pack("{so, ss}", "user", user_describe(&pool->config), "session",
-				 pool->config.ceph_session),
+				 pool->config.backend.session),
 		       NULL);
 }
 
 void dn_ceph_session_settle(const struct dn_pool *pool)
 {
-	if (pool->config.ceph_session)
+	if (pool->config.backend.session)
 		unlink(bequest_file(pool).text);
 }

@@ -75,8 +75,7 @@ int dn_pool_make_dirs(const struct dn_pool *pool, struct dn_error *error)
 
 static int pool_build(struct dn_pool *pool, struct dn_error *error)
 {
-	const struct dn_backend_config backends[] = {dn_pool_backend(&pool->config),
-						     pool->config.images};
+	const struct dn_backend_config backends[] = {pool->config.backend, pool->config.images};
 	int made[DN_COUNT(backends)] = {0}, status = dn_pool_save_new(pool, error);
 
 	if (!status)
@@ -97,14 +96,14 @@ static int backend_choose(struct dn_pool *pool, struct choices *choices, struct 
 {
 	struct dn_pathname data = dn_pathname("%s/data", pool->places.state.text);
 
-	if (pool->config.ceph || pool->config.images.ceph) {
+	if (pool->config.backend.ceph || pool->config.images.ceph) {
 		dn_ceph_session_choose(pool, choices->session);
-		pool->config.ceph_session = choices->session;
+		pool->config.backend.session = choices->session;
 	}
-	if (pool->config.backend_path)
+	if (pool->config.backend.path)
 		return 0;
 	choices->backend = dn_pathname("%s/%s", data.text, pool->name);
-	pool->config.backend_path = choices->backend.text;
+	pool->config.backend.path = choices->backend.text;
 	/* Closed to others: tenants keep set-id programs and devices in there. */
 	return dirs_make(data.text, 0700, DN_STATE_VARIABLE, error);
 }
@@ -133,7 +132,7 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 	if (!status) {
 		dn_ceph_session_settle(pool);
 		dn_event(pool, "pool-create", "created the pool, on %s:%s",
-			 pool->config.ceph ? "ceph" : "dir", pool->config.backend_path);
+			 pool->config.backend.ceph ? "ceph" : "dir", pool->config.backend.path);
 	}
 	pool->config = asked;
 	return status;

@@ -56,7 +56,7 @@ void dn_fs_record_delete(const struct dn_pool *pool, uint32_t number)
 static json_t *default_describe(const struct dn_pool *pool)
 {
 	const struct dn_fs_config config = {.name = DN_FS_DEFAULT,
-					    .backend = dn_pool_backend(&pool->config),
+					    .backend = pool->config.backend,
 					    .writeback = pool->config.writeback};
 
 	return config_to_json(&config);
@@ -65,12 +65,12 @@ static json_t *default_describe(const struct dn_pool *pool)
 /* Its dirty pages lie in the default service's share, of which that may dirty half. */
 static json_t *images_describe(const struct dn_pool *pool)
 {
-	struct dn_pathname session = dn_pathname("%s-images", pool->config.ceph_session ?: "");
+	struct dn_pathname session = dn_pathname("%s-images", pool->config.backend.session ?: "");
 	struct dn_fs_config config = {.name = DN_FS_IMAGES,
 				      .backend = pool->config.images,
 				      .writeback.dirty_bytes = DN_CACHE_MIN_BYTES / 4};
 
-	config.backend.session = pool->config.ceph_session ? session.text : NULL;
+	config.backend.session = pool->config.backend.session ? session.text : NULL;
 	return config_to_json(&config);
 }
 

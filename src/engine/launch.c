@@ -61,7 +61,7 @@ static int report_await(const struct dn_pool *pool, int report, struct dn_error 
 		return dn_fail(error, status,
 			       "the backend %s did not answer within %d s; check that it is up and "
 			       "reachable",
-			       pool->config.backend_path, DN_ANSWER_TIMEOUT_MS / 1000);
+			       pool->config.backend.path, DN_ANSWER_TIMEOUT_MS / 1000);
 	if (read(report, reason.text, sizeof(reason.text) - 1) <= 0)
 		return death_explain(pool, error);
 	return *reason.text ? dn_fail(error, -EIO, "%s", reason.text) : 0;

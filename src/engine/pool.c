@@ -39,24 +39,11 @@ static int pool_missing(const struct dn_pool *pool, struct dn_error *error)
 		       pool->name, pool->places.state.text);
 }
 
-struct dn_backend_config dn_pool_backend(const struct dn_pool_config *config)
-{
-	return (struct dn_backend_config){
-		config->ceph,	      config->backend_path, config->ceph_conf,	 config->ceph_id,
-		config->ceph_keyring, config->ceph_fs,	    config->ceph_session};
-}
-
 void dn_pool_set_backend(struct dn_pool_config *config, const struct dn_backend_config *backend)
 {
 	struct dn_backend_config images = config->images.ceph ? *backend : config->images;
 
-	config->ceph = backend->ceph;
-	config->backend_path = backend->path;
-	config->ceph_conf = backend->conf;
-	config->ceph_id = backend->id;
-	config->ceph_keyring = backend->keyring;
-	config->ceph_fs = backend->fs;
-	config->ceph_session = backend->session;
+	config->backend = *backend;
 	images.ceph = config->images.ceph;
 	images.path = config->images.path;
 	images.session = NULL;
@@ -133,14 +120,13 @@ static json_t *options_to_json(const struct dn_pool_config *config)
 int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
 {
 	const struct dn_pool_config *config = &pool->config;
-	const struct dn_backend_config backend = dn_pool_backend(config);
 	json_t *cgroups = json_pack("{ss*, ss*}", "cpuset", config->cgroups[DN_LIMIT_CPUS],
 				    "memory", config->cgroups[DN_LIMIT_MEMORY]);
 	json_auto_t *json =
 		json_pack("{ss*, sI, sI, sb, so, so}", "cpus", config->cpus, "memory_bytes",
 			  (json_int_t)config->memory_bytes, "cache_bytes",
 			  (json_int_t)config->cache_bytes, "private_ipc", config->private_ipc,
-			  "cgroups", cgroups, "backend", dn_backend_to_json(&backend));
+			  "cgroups", cgroups, "backend", dn_backend_to_json(&config->backend));
 	bool whole = !json_object_update_new(json, options_to_json(config));
 
 	return dn_store_write(dn_pool_state_file(pool, DN_POOL_CONFIG).text,
@@ -239,11 +225,10 @@ int dn_pool_supervisor_open(const struct dn_pool *pool, struct dn_error *error)
 json_t *dn_pool_describe(const struct dn_pool *pool)
 {
 	const struct dn_pool_config *config = &pool->config;
-	const struct dn_backend_config backend = dn_pool_backend(config);
 
 	return json_pack("{ss, ss, so, so?, ss?, so?, sI, sI, si, sb, ss}", "name", pool->name,
 			 "state", dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
-			 dn_backend_describe(&backend), "images",
+			 dn_backend_describe(&config->backend), "images",
 			 config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
 			 config->cpus, "memory_bytes",
 			 config->memory_bytes ? json_integer((json_int_t)config->memory_bytes)

@@ -31,23 +31,16 @@ struct dn_pool_config {
 	bool pin_threads;
 	const char *cgroups[DN_LIMITS]; /* directories */
 
-	bool ceph; /* else the backend is a directory */
-	const char *backend_path;
-	const char *ceph_conf;
-	const char *ceph_id;
-	const char *ceph_keyring;
-	const char *ceph_fs;
-	const char *ceph_session; /* a secret: whoever knows it can evict us */
-
-	/* A store apart from the backend, if its path is set. It uses the Ceph settings above. */
+	struct dn_backend_config backend; /* the default service's */
+	/* A store apart from the backend, if its path is set. It uses the backend's Ceph settings.
+	 */
 	struct dn_backend_config images;
 };
 
 #define DN_PASSTHROUGH_DEFAULT_BYTES ((uint64_t)128 << 20)
 #define DN_HANG_TIMEOUT_DEFAULT_S 10
 
-/* The default service's backend, as one value. Setting it sets the image store's user too. */
-struct dn_backend_config dn_pool_backend(const struct dn_pool_config *config);
+/* Sets the image store's Ceph user too. */
 void dn_pool_set_backend(struct dn_pool_config *config, const struct dn_backend_config *backend);
 
 struct dn_pool {

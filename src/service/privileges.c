@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/log.h"
+#include "common/text.h"
 #include "common/util.h"
 #include "libservices/path.h"
 #include "service/confine/confine.h"
@@ -33,11 +34,6 @@ static uint64_t files_identify(const struct dn_backend_config *backend)
 			     : file_identify(backend->path);
 }
 
-static bool texts_equal(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
-}
-
 static bool grant_covers(const struct grant *grant, const struct dn_backend_config *wanted)
 {
 	const struct dn_backend_config *has = &grant->config.backend;
@@ -46,8 +42,8 @@ static bool grant_covers(const struct grant *grant, const struct dn_backend_conf
 		return false;
 	if (!has->ceph)
 		return dn_path_within(wanted->path, has->path);
-	return texts_equal(has->conf, wanted->conf) && texts_equal(has->id, wanted->id) &&
-	       texts_equal(has->keyring, wanted->keyring);
+	return dn_texts_equal(has->conf, wanted->conf) && dn_texts_equal(has->id, wanted->id) &&
+	       dn_texts_equal(has->keyring, wanted->keyring);
 }
 
 static bool any_covers(uint32_t count, const struct dn_backend_config *backend)

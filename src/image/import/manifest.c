@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "common/text.h"
 #include "common/util.h"
 #include "image/import/import.h"
 
@@ -20,11 +21,6 @@ struct offers {
 	/* Returns an item's index'th name, or NULL. */
 	const char *(*name)(const json_t *item, size_t index);
 };
-
-static const char *text_of(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}
 
 static int malformed(struct reader *reader, const char *why)
 {
@@ -45,7 +41,8 @@ const char *manifest_architecture(void)
 static bool suits_host(const json_t *item)
 {
 	const json_t *platform = json_object_get(item, "platform");
-	const char *os = text_of(platform, "os"), *architecture = text_of(platform, "architecture");
+	const char *os = dn_json_text(platform, "os"),
+		   *architecture = dn_json_text(platform, "architecture");
 
 	return (!os || !strcmp(os, "linux")) &&
 	       (!architecture || !strcmp(architecture, manifest_architecture()));
@@ -139,8 +136,8 @@ static int config_read(struct reader *reader, const char *file, const json_t *la
 static const char *oci_name(const json_t *item, size_t index)
 {
 	const json_t *notes = json_object_get(item, "annotations");
-	const char *tag = text_of(notes, "org.opencontainers.image.ref.name");
-	const char *full = text_of(notes, "io.containerd.image.name");
+	const char *tag = dn_json_text(notes, "org.opencontainers.image.ref.name");
+	const char *full = dn_json_text(notes, "io.containerd.image.name");
 
 	if (index)
 		return index == 1 && full ? tag : NULL;
@@ -150,7 +147,7 @@ static const char *oci_name(const json_t *item, size_t index)
 static int descriptor_parse(struct reader *reader, const json_t *descriptor,
 			    struct dn_digest *digest, struct dn_pathname *file)
 {
-	if (!dn_digest_parse(text_of(descriptor, "digest"), digest))
+	if (!dn_digest_parse(dn_json_text(descriptor, "digest"), digest))
 		return malformed(reader, "it names a blob without a SHA-256 digest");
 	*file = dn_pathname("blobs/sha256/%s", digest->hex);
 	return 0;
@@ -232,7 +229,7 @@ static int docker_read(struct reader *reader, const json_t *manifest)
 	size_t index;
 	int status = offers_choose(reader, &offers, true, &chosen);
 	const json_t *layers = json_object_get(chosen, "Layers");
-	const char *config = text_of(chosen, "Config");
+	const char *config = dn_json_text(chosen, "Config");
 
 	if (status)
 		return status;

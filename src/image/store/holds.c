@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "common/text.h"
 #include "image/store/internal.h"
 
 #define KEY_DIGITS 16
@@ -34,11 +35,6 @@ static void held_free(struct held *held)
 #define HELD(name, store)                                                                          \
 	struct held name __attribute__((cleanup(held_free))) = {.dir.layer = (store)->home}
 
-static const char *text_of(const json_t *note, const char *key)
-{
-	return json_string_value(json_object_get(note, key));
-}
-
 static int holds_failed(int status, const char *top, struct dn_error *error)
 {
 	if (status == -EPROTONOSUPPORT)
@@ -61,7 +57,7 @@ static int hold_read(const struct union_ref *dir, const char *name, json_t **not
 		return status;
 	if (json_integer_value(json_object_get(read, "version")) > DN_IMAGES_VERSION)
 		return -EPROTONOSUPPORT;
-	if (!image_note_id(read, &id) || !text_of(read, "name") || !text_of(read, "user"))
+	if (!image_note_id(read, &id) || !dn_json_text(read, "name") || !dn_json_text(read, "user"))
 		return -EUCLEAN;
 	*note = json_incref(read);
 	return 0;
@@ -141,7 +137,7 @@ static int note_choose(const struct dn_image_store *store, const char *name,
 	if (!name && !held->note)
 		return dn_fail(error, -ENOENT, "%s was not made over an image of pool '%s'",
 			       holder->upper ? holder->upper : holder->point, store->pool);
-	if (!name || (held->binding && !strcmp(name, text_of(held->note, "name")))) {
+	if (!name || (held->binding && !strcmp(name, dn_json_text(held->note, "name")))) {
 		*note = json_incref(held->note);
 		return 0;
 	}
@@ -151,7 +147,7 @@ static int note_choose(const struct dn_image_store *store, const char *name,
 		return dn_fail(error, -EEXIST,
 			       "the upper layer %s was made over the image '%s'; give that, or "
 			       "another directory",
-			       holder->upper, text_of(held->note, "name"));
+			       holder->upper, dn_json_text(held->note, "name"));
 	return status;
 }
 
@@ -186,10 +182,10 @@ static int hold_take(const struct dn_image_store *store, const struct dn_image_h
 				  holder->service, "user", holder->user));
 	if (status)
 		return holds_failed(status, "", error);
-	status = image_name_read(store, text_of(named, "name"), &again, error);
+	status = image_name_read(store, dn_json_text(named, "name"), &again, error);
 	if (!status && !json_equal(again, named))
 		status = dn_fail(error, -EAGAIN, "the image '%s' keeps being replaced; try again",
-				 text_of(named, "name"));
+				 dn_json_text(named, "name"));
 	if (status)
 		DN_CALL(held->dir.layer, unlink, held->dir.node, entry.text);
 	else
@@ -259,7 +255,7 @@ int dn_image_store_break_hold(const struct dn_image_store *store, const char *ho
 static int has_lapsed(const struct dn_image_store *store, const char *top, const json_t *note)
 {
 	UNION_REF(upper, store->home);
-	const char *path = text_of(note, "service") ? NULL : text_of(note, "upper");
+	const char *path = dn_json_text(note, "service") ? NULL : dn_json_text(note, "upper");
 	int status = path ? image_dir_open(&upper, top, path, false) : 0;
 
 	return status == -ENOENT || status == -ENOTDIR ? 1 : status;
