@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
     figures: list[Figure] = []
     scratch_check(options.scratch, ext4=False)
     build(options.build, [])
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         local = bed.create_pool("--cache", "512M", directory=bed.folder("backend"))
         cached = mount(local, "exclusive")
         job(local, "write", cached, 128, 1024, 0, "plain")

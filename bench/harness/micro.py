@@ -201,7 +201,7 @@ def run(options: argparse.Namespace) -> None:
     program = options.build / "bench/bench-micro"
     scratch_check(options.scratch, ext4="ext4" in systems)
     build(options.build, [] if "danaus" in systems else [program.name])
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         settings = settings_make(bed, systems, program)
         results = [
             summarise(each, measure(settings, each, program, options.seconds, options.repeats))

@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
 
     scratch_check(options.scratch, ext4=True)
     build(options.build, [])
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         bed.start_cluster()
         image = bed.mount_ceph_fuse().root / "image"
         image.mkdir()

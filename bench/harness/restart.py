@@ -114,7 +114,7 @@ def measure(bed: Testbed, pool: Pool, backend: str, options: argparse.Namespace)
 def run(options: argparse.Namespace) -> None:
     scratch_check(options.scratch, ext4=False)
     build(options.build, [])
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         figures = measure(bed, bed.create_pool(directory=bed.folder("backend")), "dir", options)
         bed.start_cluster()
         report(figures + measure(bed, bed.create_pool(), "Ceph", options), options.json)

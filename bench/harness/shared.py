@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
     program = options.build / "bench/bench-micro"
     scratch_check(options.scratch, ext4=True)
     build(options.build, [])
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         bed.start_cluster()
         ext4, fuse = bed.folder("ext4"), bed.mount_ceph_fuse()
         say("writing the files")

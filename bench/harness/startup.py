@@ -288,7 +288,7 @@ def run(options: argparse.Namespace) -> None:
     build(options.build, [])
     packages = ROOT / "scripts/lib/packages.sh"
     command("bash", "-c", '. "$0" && packages_install startup', packages, timeout_s=None)
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         benchmark = Run(bed, options)
         parts: dict[str, Callable[[], list[Figure]]] = {
             "clones": lambda: benchmark.clones("plain"),

@@ -1,4 +1,4 @@
-"""What benchmarks run on: a build, a scratch folder, a throwaway cluster, mounts and pools.
+"""What benchmarks run on: a build, a scratch folder, a cluster, mounts and pools.
 
 Each undoing is registered before the thing is made, so a half-made one is removed too.
 """
@@ -7,16 +7,17 @@ import argparse
 import itertools
 import json
 import os
+import secrets
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -58,6 +59,61 @@ def count(text: str) -> int:
     return int(text)
 
 
+def cpu_set(text: str) -> set[int]:
+    """Parses a list such as 0-3,8."""
+    cpus: set[int] = set()
+    for part in text.split(","):
+        first, dash, last = part.partition("-")
+        if not first.isdigit() or (dash and not (last.isdigit() and int(first) <= int(last))):
+            raise argparse.ArgumentTypeError(f"must be a list such as 0-3,8, not '{text}'")
+        cpus.update(range(int(first), min(int(last or first), int(first) + 8192) + 1))
+    if not cpus <= (allowed := os.sched_getaffinity(0)):
+        raise argparse.ArgumentTypeError(f"must be among {cpu_list(allowed)}, not {text}")
+    return cpus
+
+
+def existing_file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a file")
+    return Path(text).absolute()
+
+
+def add_cluster_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the cluster (default: a throwaway one, on this host)")
+    group.add_argument(
+        "--ceph-conf", type=existing_file, metavar="FILE", help="use this running cluster instead"
+    )
+    group.add_argument("--ceph-id", metavar="ID", help="as this client (default: admin)")
+    group.add_argument(
+        "--ceph-keyring",
+        type=existing_file,
+        metavar="FILE",
+        help="with this key (default: as the configuration says)",
+    )
+    group.add_argument("--ceph-fs", metavar="NAME", help="this filesystem (default: Ceph's choice)")
+    group.add_argument(
+        "--ceph-path",
+        metavar="PATH",
+        help="in a new folder beneath this one, which is removed afterwards (default: /)",
+    )
+    group.add_argument(
+        "--cluster-cpus",
+        type=cpu_set,
+        metavar="LIST",
+        help="keep the throwaway cluster's daemons on these cores",
+    )
+
+
+def cluster_options_check(options: argparse.Namespace) -> None:
+    if options.ceph_conf and options.cluster_cpus:
+        raise Failure("--cluster-cpus is for the throwaway cluster; that of --ceph-conf is left be")
+    for name in "id", "keyring", "fs", "path":
+        if not options.ceph_conf and getattr(options, f"ceph_{name}"):
+            raise Failure(f"--ceph-{name} needs --ceph-conf")
+    if options.ceph_path and not options.ceph_path.startswith("/"):
+        raise Failure(f"--ceph-path must begin with /, as {options.ceph_path} does not")
+
+
 def add_comparison_options(parser: argparse.ArgumentParser) -> None:
     """For the benchmarks that compare Danaus with its peers."""
     parser.add_argument(
@@ -71,6 +127,7 @@ def add_comparison_options(parser: argparse.ArgumentParser) -> None:
         help="a folder on ext4, for its files and the cluster's (default: $TMPDIR, or /var/tmp)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
+    add_cluster_options(parser)
 
 
 def command(*words: object, timeout_s: float | None = PATIENCE_S) -> str:
@@ -102,8 +159,23 @@ def process_end(process: "subprocess.Popen[bytes]") -> None:
         process.kill()
 
 
+@contextmanager
+def signals_postponed() -> Iterator[None]:
+    caught: list[int] = []
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in ENDING_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if caught:
+        raise KeyboardInterrupt
+
+
 def build(folder: Path, targets: list[str]) -> None:
-    """Builds the targets, or everything if none is named."""
+    """Builds the targets, or everything if none is named, unless $DANAUS_BENCH_BUILT is set."""
+    if os.environ.get("DANAUS_BENCH_BUILT"):
+        return
     say("building")
     packages = ROOT / "scripts/lib/packages.sh"
     command("bash", "-c", '. "$0" && packages_install build', packages, timeout_s=None)
@@ -134,15 +206,56 @@ def is_mounted(path: Path) -> bool:
     return f" {path} " in Path("/proc/self/mountinfo").read_text()
 
 
+def process_confine(pid: int, cpus: set[int]) -> None:
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(task.name), cpus)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A folder of CephFS that is this run's alone, and how to reach it."""
+
+    conf: Path
+    client: str
+    keyring: Path | None
+    filesystem: str | None
+    path: PurePosixPath
+    home: Path | None = None  # of a cluster that this run started
+
+    def daemons(self) -> list[int]:
+        """Process ids, and none for a cluster that is not ours."""
+        return [int(file.read_text()) for file in self.home.glob("*.pid")] if self.home else []
+
+    def pin(self, cpus: set[int]) -> bool:
+        """Keeps the daemons on these cores. Returns False, and does nothing, if it is not ours."""
+        for pid in self.daemons():
+            process_confine(pid, cpus)
+        return self.home is not None
+
+    @property
+    def backend_flags(self) -> list[object]:
+        """For danaus pool create and service add."""
+        flags: list[object] = ["--backend", f"ceph:{self.path}"]
+        flags += ["--ceph-conf", self.conf, "--ceph-id", self.client]
+        flags += ["--ceph-keyring", self.keyring] if self.keyring else []
+        return flags + (["--ceph-fs", self.filesystem] if self.filesystem else [])
+
+    @property
+    def client_flags(self) -> list[str]:
+        """For Ceph's own clients."""
+        flags = ["--conf", str(self.conf), "--id", self.client, "--log-file=", "--admin-socket="]
+        flags += [f"--keyring={self.keyring}"] if self.keyring else []
+        return flags + ([f"--client_fs={self.filesystem}"] if self.filesystem else [])
+
+
 @dataclass
 class CephFuse:
     root: Path
     pid: int
 
     def confine(self, cpus: set[int]) -> None:
-        for task in Path(f"/proc/{self.pid}/task").iterdir():
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(task.name), cpus)
+        process_confine(self.pid, cpus)
 
 
 @dataclass
@@ -166,12 +279,13 @@ class Pool:
 
 
 class Testbed:
-    """Everything lies in one scratch folder; every client sees the cluster's /tenant."""
+    """Everything lies in one scratch folder; every client sees one new folder of the cluster."""
 
-    def __init__(self, scratch: Path, build_folder: Path) -> None:
-        self.scratch = scratch
-        self.cluster = scratch / "ceph"
-        self.danaus = build_folder / "bin/danaus"
+    cluster: Cluster  # from start_cluster() on
+
+    def __init__(self, scratch: Path, options: argparse.Namespace) -> None:
+        self.scratch, self.options = scratch, options
+        self.danaus: Path = options.build / "bin/danaus"
         self.undoings = ExitStack()
         self.tidy = True
         self.serials = itertools.count(1)
@@ -186,6 +300,17 @@ class Testbed:
 
         self.undoings.callback(attempt)
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Undoes at its end what was made within it."""
+        outer, self.undoings = self.undoings, ExitStack()
+        try:
+            yield
+        finally:
+            with signals_postponed():
+                inner, self.undoings = self.undoings, outer
+                inner.close()
+
     def folder(self, name: str) -> Path:
         (self.scratch / name).mkdir()
         return self.scratch / name
@@ -198,35 +323,57 @@ class Testbed:
     def start_cluster(self) -> None:
         if not os.access("/dev/fuse", os.R_OK | os.W_OK):
             raise Failure("/dev/fuse cannot be opened; run as root, on a host that has FUSE")
+        if self.options.ceph_conf:
+            self.cluster = self.cluster_borrow()
+            return
         say("starting Ceph")
-        self.defer(lambda: command(ROOT / "scripts/dev-ceph", "down", self.cluster))
-        command(ROOT / "scripts/dev-ceph", "up", self.cluster, timeout_s=None)
+        home = self.scratch / "ceph"
+        self.defer(lambda: command(ROOT / "scripts/dev-ceph", "down", home))
+        command(ROOT / "scripts/dev-ceph", "up", home, timeout_s=None)
+        keyring, path = home / "tenant.keyring", PurePosixPath("/tenant")
+        self.cluster = Cluster(home / "ceph.conf", "tenant", keyring, None, path, home)
+        if self.options.cluster_cpus:
+            self.cluster.pin(self.options.cluster_cpus)
 
-    def mount_ceph_fuse(self) -> CephFuse:
-        root = self.mount_point("ceph-fuse")
-        log = self.scratch / "ceph-fuse.log"
-        argv = ["ceph-fuse", "-f", "--conf", f"{self.cluster}/ceph.conf", "--id", "tenant"]
-        argv += ["--log-file=", "--admin-socket=", "-r", "/tenant", str(root)]
+    def cluster_borrow(self) -> Cluster:
+        given = self.options
+        parent = PurePosixPath(given.ceph_path or "/")
+        whole = Cluster(
+            given.ceph_conf, given.ceph_id or "admin", given.ceph_keyring, given.ceph_fs, parent
+        )
+        folder = self.mount_ceph_fuse(cluster=whole).root / f"danaus-bench-{secrets.token_hex(8)}"
+        say(f"working in {parent / folder.name} of the cluster")
+        self.defer(lambda: command("rm", "-rf", "--one-file-system", folder, timeout_s=None))
+        folder.mkdir()
+        return replace(whole, path=parent / folder.name)
+
+    def mount_ceph_fuse(
+        self, *flags: str, cluster: Cluster | None = None, prefix: Sequence[object] = ()
+    ) -> CephFuse:
+        """A new client at each call. The prefix must exec it."""
+        cluster = cluster or self.cluster
+        root = self.mount_point(f"ceph-fuse-{next(self.serials)}")
+        log = root.with_suffix(".log")
+        argv = [*map(str, prefix), "ceph-fuse", "-f", *cluster.client_flags, *flags]
+        argv += ["-r", str(cluster.path), str(root)]
         with log.open("w") as output:
             daemon = subprocess.Popen(argv, stdout=output, stderr=output, start_new_session=True)
         self.defer(lambda: process_end(daemon))
         deadline = time.monotonic() + 60
         while not is_mounted(root):
             if daemon.poll() is not None or time.monotonic() > deadline:
-                raise Failure(f"ceph-fuse did not mount:\n{log.read_text().rstrip()}")
-            time.sleep(0.05)
+                what = f"{cluster.path} of {cluster.conf} as client.{cluster.client}"
+                raise Failure(f"ceph-fuse did not mount {what}:\n{log.read_text().rstrip()}")
+            time.sleep(0.01)
         return CephFuse(root, daemon.pid)
 
     def create_pool(self, *flags: object, directory: Path | None = None) -> Pool:
         """Its backend is the cluster, or else the directory."""
         pool = Pool(self.danaus, f"bench-{os.getpid()}-{next(self.serials)}")
-        ceph: list[object] = [
-            *("ceph:/tenant", "--ceph-conf", self.cluster / "ceph.conf"),
-            *("--ceph-id", "tenant", "--ceph-keyring", self.cluster / "tenant.keyring"),
-        ]
         self.defer(pool.destroy)
-        backend: list[object] = [f"dir:{directory}"] if directory else ceph
-        command(self.danaus, "pool", "create", pool.name, *flags, "--backend", *backend)
+        local: list[object] = ["--backend", f"dir:{directory}"]
+        backend = local if directory else self.cluster.backend_flags
+        command(self.danaus, "pool", "create", pool.name, *flags, *backend)
         return pool
 
     def mount_union(self, pool: Pool, lower: str) -> Path:
@@ -245,9 +392,10 @@ class Testbed:
 
 
 @contextmanager
-def testbed(parent: Path, build_folder: Path) -> Iterator[Testbed]:
-    scratch = Path(tempfile.mkdtemp(prefix="danaus-bench-", dir=parent)).resolve()
-    bed = Testbed(scratch, build_folder)
+def testbed(options: argparse.Namespace) -> Iterator[Testbed]:
+    """Takes those of add_options() and add_comparison_options()."""
+    scratch = Path(tempfile.mkdtemp(prefix="danaus-bench-", dir=options.scratch)).resolve()
+    bed = Testbed(scratch, options)
     try:
         bed.defer(lambda: command("rm", "-rf", "--one-file-system", scratch))
         # Nothing of the host's own pools or cluster may be reached.

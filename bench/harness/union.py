@@ -157,7 +157,7 @@ def peak_memory_bytes(pid: int) -> int:
 def run(options: argparse.Namespace) -> None:
     scratch_check(options.scratch, ext4=True)
     build(options.build, [])
-    with testbed(options.scratch, options.build) as bed:
+    with testbed(options) as bed:
         benchmark = Run(bed, options)
         parts = {"append": benchmark.append, "read": benchmark.read, "folder": benchmark.folder}
         report([figure for part in options.parts for figure in parts[part]()], options.json)
