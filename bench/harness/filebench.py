@@ -1,0 +1,297 @@
+"""Runs a profile of bench/profiles, with Filebench or with the built-in runner.
+
+Both print the same few lines, and count every operation in a tally that can be read at any moment.
+So an interval is the harness's to choose, and leaves out the making of the files.
+"""
+
+import argparse
+import math
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .latency import TALLY_BYTES, Histogram
+from .testbed import PATIENCE_S, ROOT, Failure
+
+TARGETS = ["bench-stopwatch"]
+PROFILES = ROOT / "bench/profiles"
+BUILT_IN = "built-in"
+SETTING = re.compile(r"^set \$(\w+)=([^\s(]+) *(?:# paper: (\S+))?$", re.MULTILINE)
+SUMMARY = re.compile(r"IO Summary: +(\d+) ops ([\d.]+) ops/s .* ([\d.]+)mb/s")
+# A Filebench that is not installed cannot find its plug-ins, which no profile needs.
+COMPLAINT = re.compile(r"\b[Ff]ail(?!ed to open cvar)|NO VALID")
+# How long before a run's end its interval ends, so that its processes are still there to examine.
+MARGIN_S = 0.05
+SET_UP_PATIENCE_S = 3600
+
+Hook = Callable[[], object]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--filebench",
+        metavar="PROGRAM",
+        help=f"Filebench, or {BUILT_IN} (default: filebench if it is on PATH, else {BUILT_IN})",
+    )
+    parser.add_argument(
+        "--scale",
+        choices=("default", "paper"),
+        default="default",
+        help="the workloads' sizes: for two cores, or the paper's",
+    )
+
+
+def quantity(text: str) -> int:
+    unit = "_kmg".find(text[-1])
+    return int(text[:-1]) << (10 * unit) if unit > 0 else int(text)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    text: str
+    settings: dict[str, int]
+
+    @staticmethod
+    def load(name: str, scale: str = "default", **overrides: int | str) -> "Profile":
+        """An override names one of the profile's variables, such as threads, files or size."""
+        text = (PROFILES / f"{name}.f").read_text()
+        settings = {
+            variable: quantity(paper if paper and scale == "paper" else value)
+            for variable, value, paper in SETTING.findall(text)
+            if variable != "dir"
+        }
+        for variable, value in overrides.items():
+            if variable not in settings:
+                raise Failure(f"the {name} profile has no ${variable}")
+            settings[variable] = quantity(str(value))
+        if "transfers" in settings:
+            settings["transfers"] = max(settings["size"] // settings["transfer"], 1)
+        return Profile(name, text, settings)
+
+    @property
+    def dataset_bytes(self) -> int:
+        return self.settings["files"] * self.settings["size"]
+
+    def script(self, directory: Path, seconds: int, prepared: bool = False) -> str:
+        """It makes its files, says so, and waits for the end of its input before it runs.
+
+        If they are prepared, it mends only those that are missing or have another size.
+        """
+        # Filebench hands the path to a shell, unquoted, to remove the files of an earlier run.
+        if not re.fullmatch(r"/[\w./-]+", str(directory), re.ASCII):
+            raise Failure(f"Filebench needs a path of letters, digits and ./_-, not {directory}")
+        values = {**self.settings, "dir": f'"{directory}"', "seconds": seconds}
+        text = SETTING.sub(lambda found: f"set ${found[1]}={values[found[1]]}", self.text)
+        if prepared:
+            text = re.sub(r"(?m)^define fileset .*", r"\g<0>, reuse", text)
+        gate = 'create files\necho "Files are ready"\nsystem "read line"\n'
+        return text.replace("\nrun ", f"\n{gate}run ")
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: float
+    histogram: Histogram
+
+
+@dataclass(frozen=True)
+class Result:
+    began: float
+    ended: float
+    histogram: Histogram
+    bytes: int = 0
+
+    @staticmethod
+    def between(first: Moment, last: Moment, bytes_each: float = 0) -> "Result":
+        histogram = last.histogram.since(first.histogram)
+        return Result(first.time, last.time, histogram, round(bytes_each * histogram.total))
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+    @property
+    def operations(self) -> int:
+        return self.histogram.total
+
+    @property
+    def p50_us(self) -> float:
+        return self.histogram.percentile_us(50)
+
+    @property
+    def p99_us(self) -> float:
+        return self.histogram.percentile_us(99)
+
+
+def merge(results: Sequence[Result]) -> Result:
+    """Of runs side by side. Their intervals may be a little apart, so it has their mean."""
+    began = sum(result.began for result in results) / len(results)
+    ended = sum(result.ended for result in results) / len(results)
+    histogram = Histogram.merged(result.histogram for result in results)
+    return Result(began, ended, histogram, sum(result.bytes for result in results))
+
+
+@dataclass
+class Job:
+    """A runner, in a process group of its own."""
+
+    title: str
+    process: "subprocess.Popen[bytes]"
+    folder: Path
+
+    @property
+    def output(self) -> str:
+        return (self.folder / "output").read_text(errors="replace")
+
+    def failure(self, what: str) -> Failure:
+        return Failure(f"{self.title} {what}:\n{self.output[-2000:].rstrip()}")
+
+    def expect(self, words: str, patience_s: float) -> None:
+        deadline = time.monotonic() + patience_s
+        while True:
+            ended = self.process.poll() is not None
+            if words in self.output:
+                return
+            if ended or time.monotonic() > deadline:
+                raise self.failure("failed" if ended else f"was stuck for {patience_s} s")
+            time.sleep(0.01)
+
+    def close_input(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
+    def release(self) -> None:
+        """Returns when the threads have started."""
+        self.close_input()
+        self.expect("Running...", PATIENCE_S)
+
+    def moment(self) -> Moment:
+        tally = (self.folder / "tally").read_bytes()
+        return Moment(time.monotonic(), Histogram.of_tally(tally))
+
+    def check_running(self) -> None:
+        if self.process.poll() is not None or "Run took" in self.output:
+            raise self.failure("ended early")
+
+    def finish(self, patience_s: float) -> float:
+        """Checks the tally against the runner's own count. Returns the bytes of an operation."""
+        try:
+            status = self.process.wait(patience_s)
+        except subprocess.TimeoutExpired:
+            raise self.failure("did not end") from None
+        summary = SUMMARY.search(self.output)
+        # Filebench reports some failed calls and goes on, and its status is 0 after others.
+        if status or not summary or COMPLAINT.search(self.output):
+            raise self.failure("failed")
+        counted, rate, mib_per_s = int(summary[1]), float(summary[2]), float(summary[3])
+        tallied = self.moment().histogram.total
+        # Filebench's threads run a little before it starts to count, and a little after.
+        if not counted <= tallied <= 1.5 * counted + 2000:
+            raise self.failure(f"counted {counted} operations, but {tallied} were timed")
+        return mib_per_s * 2**20 / rate if rate else 0
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+
+@dataclass(frozen=True)
+class Runner:
+    name: str
+    argv: tuple[str, ...]
+
+    @staticmethod
+    def choose(options: argparse.Namespace) -> "Runner":
+        """From --filebench and --build."""
+        program = shutil.which(options.filebench or "filebench")
+        if options.filebench == BUILT_IN or not (program or options.filebench):
+            return Runner(BUILT_IN, (str(options.build / "bench/bench-workload"),))
+        if not program:
+            raise Failure(f"{options.filebench} is not a program; name Filebench, or {BUILT_IN}")
+        usage = subprocess.run([program, "-h"], capture_output=True, text=True, check=False)
+        version = re.search(r"Filebench version (\d\S*)", usage.stdout + usage.stderr, re.I)
+        if not version:
+            raise Failure(f"{program} is not Filebench 1.5: its -h gives no version")
+        # The prefix may have set LD_PRELOAD. Filebench's processes share pointers, hence setarch.
+        preload = 'LD_PRELOAD="${LD_PRELOAD:+$LD_PRELOAD:}$0" exec "$@"'
+        stopwatch = str(options.build / "bench/libbench-stopwatch.so")
+        argv = ("setarch", "-R", "sh", "-c", preload, stopwatch, os.path.abspath(program), "-f")
+        return Runner(f"Filebench {version[1]}", argv)
+
+    @contextmanager
+    def job(
+        self,
+        profile: Profile,
+        directory: Path,
+        seconds: int,
+        prefix: Sequence[object] = (),
+        prepared: bool = False,
+    ) -> Iterator[Job]:
+        """Gives a job that has made its files and awaits release. Leaving ends it."""
+        # In memory; and short, since the state's path replaces one of 25 characters.
+        with tempfile.TemporaryDirectory(prefix="fb-", dir="/dev/shm") as name:
+            folder = Path(name)
+            (folder / "profile.f").write_text(profile.script(directory, seconds, prepared))
+            (folder / "tally").write_bytes(bytes(TALLY_BYTES))
+            variables = ["env", f"BENCH_TALLY={folder}/tally", f"BENCH_STATE={folder}/shm"]
+            argv = [*map(str, prefix), *variables, *self.argv, f"{folder}/profile.f"]
+            with (folder / "output").open("ab") as output:
+                process = subprocess.Popen(
+                    argv, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
+                )
+            job = Job(f"{profile.name} ({self.name}) in {directory}", process, folder)
+            try:
+                job.expect("Files are ready", SET_UP_PATIENCE_S)
+                yield job
+            finally:
+                job.send(signal.SIGKILL)
+                job.close_input()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(30)
+
+    def prepare(self, profile: Profile, directory: Path, prefix: Sequence[object] = ()) -> None:
+        """Only makes the files, for runs that are told so."""
+        with self.job(profile, directory, 1, prefix):
+            pass
+
+    def run(
+        self,
+        profile: Profile,
+        directory: Path,
+        seconds: float,
+        prefix: Sequence[object] = (),
+        *,
+        prepared: bool = False,
+        warm_up_s: float = 0,
+        ready: Hook | None = None,
+        begin: Hook | None = None,
+        end: Hook | None = None,
+    ) -> Result:
+        """Calls ready once the files are made, and begin and end at the interval's edges.
+
+        Several may run at once. The files stay, until the next run in that directory.
+        """
+        length = math.ceil(warm_up_s + seconds)
+        with self.job(profile, directory, length, prefix, prepared) as job:
+            if ready:
+                ready()
+            job.release()
+            deadline = time.monotonic() + min(warm_up_s + seconds, length - MARGIN_S)
+            time.sleep(warm_up_s)
+            if begin:
+                begin()
+            first = job.moment()
+            time.sleep(max(deadline - time.monotonic(), 0))
+            last = job.moment()
+            if end:
+                end()
+            return Result.between(first, last, job.finish(PATIENCE_S))

@@ -1,0 +1,4 @@
+add_library(bench-stopwatch MODULE stopwatch.c tally.c)
+target_link_libraries(bench-stopwatch PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(bench-stopwatch PROPERTIES
+  C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
