@@ -1,6 +1,6 @@
 /* On a stable mount the kernel may keep names and attributes for as long as it likes, since the
- * file table knows that it has them; on another, not at all. It never keeps an absent name, so a
- * ring call may always create one.
+ * file table knows that it has them; on another, not at all. It keeps an absent name only if the
+ * file table says so.
  *
  * Permissions are left to the kernel (default_permissions), and on a stable mount so are locks.
  */
@@ -231,6 +231,18 @@ static void on_init(void *data, struct fuse_conn_info *connection)
 	connection->congestion_threshold = 48;
 }
 
+static void name_look_up(fuse_req_t request, dn_node_id dir, const char *name)
+{
+	struct dn_node_info info = {0};
+	int status = dn_call_lookup(call_of(request), dir, name, &info);
+
+	if (status == -ENOENT && info.flags & DN_NODE_STAYS_ABSENT)
+		fuse_reply_entry(request,
+				 &(struct fuse_entry_param){.entry_timeout = DN_ABSENCE_S});
+	else
+		reply_entry(request, status, &info, keep_s(), keep_s());
+}
+
 static void on_lookup(fuse_req_t request, fuse_ino_t dir, const char *name)
 {
 	struct dn_node_info info;
@@ -241,8 +253,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t dir, const char *name)
 		reply_entry(request, dn_kernel_ticket_lookup(call_of(request), name, &info), &info,
 			    0, 0);
 	else
-		reply_entry(request, dn_call_lookup(call_of(request), node_of(dir), name, &info),
-			    &info, keep_s(), keep_s());
+		name_look_up(request, node_of(dir), name);
 }
 
 static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)

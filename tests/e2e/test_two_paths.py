@@ -83,3 +83,44 @@ def test_status_counts_hand_overs_by_reason(site: Site, dir_pool: Pool) -> None:
     counted = {reason: n for reason, n in dir_pool.status()["hand_overs"].items() if n}
     assert counted == {"kernel_copy": 1}
     assert "1 kernel_copy" in site.danaus("status", dir_pool.name).stdout
+
+
+MISSER = """
+import os, sys, time
+began = time.monotonic()
+assert not any(os.path.exists(sys.argv[1]) for _ in range(1000))
+print(int(time.monotonic() - began))
+"""
+
+# The kernel has just missed each name when the ring is asked to make it.
+MAKER = """
+import os, sys
+def kernel_finds(name):
+    try:
+        os.close(os.open(name, os.O_PATH | os.O_NOFOLLOW))
+    except FileNotFoundError:
+        return False
+    return True
+os.chdir(sys.argv[1])
+for number, make in enumerate([
+    lambda name: open(name, "x").close(),
+    os.mkdir,
+    lambda name: os.symlink("target", name),
+    lambda name: (open("linked", "x").close(), os.link("linked", name)),
+    lambda name: (open("moved", "x").close(), os.rename("moved", name)),
+]):
+    name = str(number)
+    assert not any(kernel_finds(name) for _ in range(3))
+    make(name)
+    assert kernel_finds(name), name
+"""
+
+
+def test_the_kernel_keeps_an_absent_name_until_it_is_made(site: Site, dir_pool: Pool) -> None:
+    top = dir_pool.mount("--path", "/v", "--consistency", "exclusive")
+    before = dir_pool.calls()
+
+    seconds = int(site.run(*PYTHON, MISSER, top / "absent").stdout)
+
+    assert dir_pool.calls(before)["fuse"] <= 10 + 2 * seconds
+    dir_pool.run(*PYTHON, MAKER, top)

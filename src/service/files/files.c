@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include "common/cleanup.h"
+#include "service/files/absences.h"
 #include "service/files/handles.h"
 #include "service/files/listing.h"
 #include "service/files/nodes.h"
@@ -102,6 +103,8 @@ int dn_files_open(struct dn_keeper *keeper, struct dn_files **opened, struct dn_
 		dn_error_set(error, "no memory for the file table");
 	else
 		status = kept_open(files, keeper, error);
+	if (!status && (status = dn_absences_open(files, keeper)))
+		dn_error_set(error, "cannot map the record of absent names: %s", strerror(-status));
 	if (!status && (status = dn_arbiter_open(&files->arbiter, &files->kept->claims)))
 		dn_error_set(error, "no memory for the table of locks");
 	if (!status && (status = dn_backings_open(&files->backings, &files->kept->grants)))
@@ -151,6 +154,7 @@ void dn_files_close(struct dn_files *files)
 	dn_slots_destroy(&files->handle_slots);
 	if (files->nodes)
 		munmap(files->nodes, NODES_BYTES);
+	dn_region_close(&files->absences);
 	dn_region_close(&files->region);
 	free(files);
 }

@@ -25,6 +25,11 @@ struct dn_kernel {
  * attributes of neither. See passthrough.h. */
 #define DN_NODE_RENEWED (1U << 31)
 
+/* In those flags, after a lookup that gave -ENOENT: the kernel may keep that answer. But only
+ * briefly, as a call whose caller was killed may yet make the name. */
+#define DN_NODE_STAYS_ABSENT (1U << 30)
+#define DN_ABSENCE_S 1
+
 struct dn_kernel_mount {
 	dn_node_id root;
 	bool stable;

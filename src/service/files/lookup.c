@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "service/files/absences.h"
 #include "service/files/access.h"
 #include "service/files/hidden.h"
 #include "service/files/names.h"
@@ -69,6 +70,10 @@ int dn_place_check_change(struct dn_call *call, const struct dn_place *place)
 
 int dn_place_change_begin(struct dn_call *call, const struct dn_place *place)
 {
+	if (place->node)
+		dn_absence_end(place->dir, place->name);
+	else if (call->identity && dn_absence_is_granted(place->dir, place->name))
+		return DN_HAND_OVER;
 	dn_withdraw_name(place->dir, place->name);
 	return dn_change_begin(call, place->dir, DN_CHANGE_ENTRIES);
 }
@@ -119,8 +124,11 @@ int dn_call_lookup(struct dn_call *call, dn_node_id dir_id, const char *name,
 	if ((status = dn_place_find(call, &place)))
 		return status;
 	dn_publish_name(call, dir, name, place.node);
-	if (!place.node)
+	if (!place.node) {
+		if (!call->identity && dn_absence_grant(dir, name))
+			info->flags = DN_NODE_STAYS_ABSENT;
 		return -ENOENT;
+	}
 
 	DN_SHARE(place.node);
 

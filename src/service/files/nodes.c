@@ -297,6 +297,7 @@ void dn_nodes_restore(struct dn_files *files)
 		node_init(files, kept->nodes[i].id);
 		files->nodes[i].kernel_has_attrs = true;
 		files->nodes[i].pins_keep_it = true;
+		files->nodes[i].has_absences = true;
 		files->nodes[i].holds = kept->nodes[i].lookups ? 2 : 1;
 	}
 	for (uint32_t i = 1; i < kept->node_limit; i++) {

@@ -102,6 +102,7 @@ struct dn_vnode {
 	bool kernel_pages_good; /* it has none that are stale */
 	_Atomic bool kernel_has_attrs;
 	_Atomic bool pins_keep_it; /* it is hidden, and only pins may be keeping it */
+	_Atomic bool has_absences; /* some may be recorded for this directory */
 	/* The identities whose views may hold its record, its spans, or names in it. */
 	_Atomic uint64_t record_views, span_views, name_views;
 
@@ -123,7 +124,8 @@ struct dn_identity {
 struct dn_files {
 	struct dn_region region;
 	struct dn_kept *kept;
-	struct dn_vnode *nodes; /* parallel to kept->nodes */
+	struct dn_vnode *nodes;	   /* parallel to kept->nodes */
+	struct dn_region absences; /* kept too; see absences.h */
 
 	pthread_mutex_t lock;
 	pthread_cond_t mount_changed;

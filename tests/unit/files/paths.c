@@ -297,6 +297,63 @@ static void path_follows_a_renamed_ancestor(void **state)
 	assert_string_equal(path, "z/b/f");
 }
 
+static bool kernel_keeps_absent(struct table *t, const char *name)
+{
+	struct dn_node_info info = {0};
+
+	assert_int_equal(CALL(t, KERNEL, lookup, t->root, name, &info), -ENOENT);
+	return info.flags & DN_NODE_STAYS_ABSENT;
+}
+
+static int fifo_make(struct table *t, enum who who, const char *name)
+{
+	struct dn_node_info info;
+
+	return (int)CALL(t, who, make, t->root, name, &(struct dn_new_file){.mode = S_IFIFO | 0644},
+			 0, &info);
+}
+
+static void name_that_the_kernel_keeps_as_absent_is_made_only_there(void **state)
+{
+	struct table *t = *state;
+	struct dn_node_info info;
+
+	put_file(t->below, "/f", "");
+	assert_false(kernel_keeps_absent(t, "once"));
+	assert_false(kernel_keeps_absent(t, "twice"));
+	assert_true(kernel_keeps_absent(t, "twice"));
+	table_stop(t);
+	table_start(t);
+
+	assert_int_equal(fifo_make(t, ROOT, "once"), 0);
+	assert_int_equal(fifo_make(t, ROOT, "twice"), DN_HAND_OVER);
+	assert_int_equal(CALL(t, ROOT, rename, t->root, "f", t->root, "twice", 0), DN_HAND_OVER);
+	assert_int_equal(CALL(t, ROOT, link, walk(t, ROOT, "f").id, t->root, "twice", &info),
+			 DN_HAND_OVER);
+
+	assert_int_equal(fifo_make(t, KERNEL, "twice"), 0);
+	assert_int_equal(CALL(t, KERNEL, remove, t->root, "twice", false), 0);
+	assert_false(kernel_keeps_absent(t, "twice"));
+	assert_int_equal(fifo_make(t, ROOT, "twice"), 0);
+}
+
+static void absent_names_beyond_the_records_displace_no_grant(void **state)
+{
+	struct table *t = *state;
+	char name[16];
+	int refused = 0;
+
+	kernel_keeps_absent(t, "first");
+	assert_true(kernel_keeps_absent(t, "first"));
+	for (int i = 0; i < 10000; i++) {
+		snprintf(name, sizeof(name), "%d", i);
+		kernel_keeps_absent(t, name);
+		refused += !kernel_keeps_absent(t, name);
+	}
+	assert_in_range(refused, 10000 - 8192, 5000);
+	assert_int_equal(fifo_make(t, ROOT, "first"), DN_HAND_OVER);
+}
+
 int paths_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -313,6 +370,8 @@ int paths_tests(void)
 		TABLE_TEST(kernel_is_not_trusted_about_a_file_that_appeared_after_it_looked),
 		TABLE_TEST(ticket_opens_an_unlinked_file_once_and_for_no_more),
 		TABLE_TEST(path_follows_a_renamed_ancestor),
+		TABLE_TEST(name_that_the_kernel_keeps_as_absent_is_made_only_there),
+		TABLE_TEST(absent_names_beyond_the_records_displace_no_grant),
 	};
 
 	return cmocka_run_group_tests_name("the two paths", tests, NULL, NULL);
