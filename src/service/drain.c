@@ -1,4 +1,6 @@
 /* The requests of `pool restart`. engine/restart.c is their other half. */
+#include "service/drain.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -30,7 +32,7 @@ int dn_request_write_back(struct dn_control_call *call)
 	return write_back(call->service, &call->error);
 }
 
-static bool calls_drain(void)
+bool dn_calls_drain(void)
 {
 	uint64_t deadline_ns = dn_monotonic_ns() + CALLS_TIMEOUT_MS * DN_NS_PER_MS;
 
@@ -61,7 +63,7 @@ int dn_request_drain(struct dn_control_call *call)
 		return dn_control_malformed(call);
 	dn_log("draining");
 	call->connection->drained = true;
-	if (!calls_drain() && formats)
+	if (!dn_calls_drain() && formats)
 		return dn_fail(
 			&call->error, -EBUSY,
 			"pool '%s' is busy: this build has another %s, so the calls in progress "

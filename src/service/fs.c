@@ -13,6 +13,7 @@
 #include "libservices/ceph/ceph.h"
 #include "libservices/dir/dir.h"
 #include "libservices/watched.h"
+#include "service/drain.h"
 #include "service/holds.h"
 #include "service/instance.h"
 #include "service/privileges.h"
@@ -134,11 +135,8 @@ static int cache_open(struct dn_fs *fs, struct dn_error *error)
 		.inherits = dn_holds_cover,
 		.context = fs,
 	};
-	int status = dn_holds_resume(fs, error);
 
-	return status < 0
-		       ? status
-		       : dn_cache_open(fs->service->arena, fs->backend, &config, &fs->cache, error);
+	return dn_cache_open(fs->service->arena, fs->backend, &config, &fs->cache, error);
 }
 
 int dn_fs_open(struct dn_fs *fs, struct dn_error *error)
@@ -178,7 +176,19 @@ void dn_fs_restart_to_reach(const struct dn_fs *fs)
 	if (!dn_privileges_lack(&fs->config.backend))
 		return;
 	dn_log("restarting, to be allowed the backend of service '%s'", fs->name);
+	dn_calls_drain();
 	_exit(EXIT_SUCCESS);
+}
+
+/* A backend that cannot say who holds our trees is as good as out of reach. It is closed, since
+ * only a new session gets the rights that a Ceph key has been given meanwhile. */
+static int backend_regain(struct dn_fs *fs, bool patient, struct dn_error *error)
+{
+	int status = backend_open(fs, patient, error);
+
+	if (!status && (status = dn_holds_resume(fs, error)) < 0)
+		dn_fs_close(fs);
+	return status;
 }
 
 static void *fs_connect(void *argument)
@@ -189,7 +199,7 @@ static void *fs_connect(void *argument)
 
 	for (;; sleep(RECONNECT_PAUSE_S)) {
 		struct dn_error error = {""};
-		int status = fs->backend ? 0 : backend_open(fs, patient, &error);
+		int status = fs->backend ? 0 : backend_regain(fs, patient, &error);
 		bool fatal = fs->needed && (!status || !patient);
 
 		if (!status && !state_set(fs, DN_FS_OPENING, &none))

@@ -15,6 +15,13 @@ static const char *held_path(const struct dn_instance *instance, const struct dn
 								: NULL;
 }
 
+static void holds_suspend(struct dn_fs *fs)
+{
+	for (uint32_t slot = 0; slot < DN_MOUNTS_MAX; slot++)
+		if (held_path(fs->service->instances[slot], fs))
+			dn_hold_suspend(&fs->service->instances[slot]->stack.hold);
+}
+
 /* One with mounts is needed, and nobody changes the list of them until those are open. */
 int dn_holds_resume(struct dn_fs *fs, struct dn_error *error)
 {
@@ -27,10 +34,13 @@ int dn_holds_resume(struct dn_fs *fs, struct dn_error *error)
 		if (!path)
 			continue;
 
-		const struct dn_hold_request request = {.path = path, .mount = instance->record.id};
+		const struct dn_hold_request request = {
+			.path = path, .user = instance->record.point, .mount = instance->record.id};
 
 		status = dn_hold_resume(&fs->owner, &request, &instance->stack.hold, error);
 	}
+	if (status < 0)
+		holds_suspend(fs);
 	return status;
 }
 

@@ -4,7 +4,7 @@
 #include "service/fs.h"
 
 /* Before a filesystem service's cache is opened: learns which of its mounts still hold their trees.
- */
+ * After a failure none is resumed, and the backend may be closed. */
 int dn_holds_resume(struct dn_fs *fs, struct dn_error *error);
 
 /* The cache's inherits(), with the dn_fs as context. Only a mount's changes outlive a service, and

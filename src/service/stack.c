@@ -209,6 +209,9 @@ static int stack_hold(struct dn_stack *stack, bool create, struct dn_error *erro
 			       "the %s %s was taken over by another pool, or is gone; changes that "
 			       "had not been written back are dropped",
 			       use.role, use.path);
+	if (stack->hold.moved)
+		return dn_fail(error, -ESTALE, "the %s %s has been moved in the backend", use.role,
+			       use.path);
 	if (stack->hold.owner)
 		return 0;
 	return path_explain(stack->fs, use,

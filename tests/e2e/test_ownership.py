@@ -2,13 +2,14 @@
 
 import os
 import signal
+import subprocess
 import tarfile
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, Backend, Load, Pool, Site, Union, wait_until
+from harness import PYTHON, Backend, Cluster, Load, Pool, Site, Union, wait_until
 
 LONG = bool(os.environ.get("DANAUS_LONG"))
 RECORD = "user.danaus.owner."
@@ -175,6 +176,49 @@ def test_a_mount_that_fails_at_a_restart_writes_back_before_it_lets_go(
 
     assert (state_of(pool, point), records(upper)) == ("failed", [])
     assert [path.read_text() for path in upper.rglob("letter")] == ["unwritten"]
+
+
+def test_a_tree_that_was_moved_gets_its_unwritten_changes(site: Site, backend: Backend) -> None:
+    pool = Pool(site, backend, *UNHURRIED)
+    point = pool.mount(*exclusive("/tree"))
+    (point / "letter").write_text("unwritten")
+    (backend.root / "tree").rename(backend.root / "moved")
+    backend.put("tree", {})
+
+    pool.kill_service()
+
+    assert (state_of(pool, point), records(backend.root / "moved")) == ("failed", [])
+    wait_until(lambda: (backend.root / "moved/letter").read_text() == "unwritten", "it is there")
+
+
+def test_a_key_that_cannot_read_the_record_costs_no_data(
+    request: pytest.FixtureRequest, site: Site, ceph_backend: Backend, cluster: Cluster
+) -> None:
+    """The metadata server holds a key that names a user to the files' permissions."""
+    user, keyring = f"client.{site.name}", site.dir / "keyring"
+    auth = ["ceph", "--conf", str(cluster.conf), "auth"]
+    caps = ["mon", "allow r", "osd", "allow rw tag cephfs data=cephfs"]
+    caps += ["mds", f"allow rw path=/tenant/{site.name} uid=0 gids=0"]
+    site.run(*auth, "get-or-create", user, *caps, "-o", keyring)
+    request.addfinalizer(lambda: subprocess.run([*auth, "rm", user], capture_output=True))
+    outer = ceph_backend.put("outer/tree", {}).parent
+    flags = [*ceph_backend.flags[:2], f"--ceph-id={site.name}", f"--ceph-keyring={keyring}"]
+    pool = Pool(site, Backend("ceph", flags, ceph_backend.root), *UNHURRIED)
+    point = pool.mount(*exclusive("/outer/tree"))
+    (point / "letter").write_text("unwritten")
+    outer.chmod(0)
+    site.run("sync", outer)
+
+    os.kill(pool.service_pid, signal.SIGKILL)
+
+    wait_until(
+        lambda: "/outer/tree: Permission denied" in pool.status()["service"].get("waiting_for", ""),
+        "it says what it waits for",
+    )
+    outer.chmod(0o755)
+    site.run("sync", outer)
+    assert (point / "letter").read_text() == "unwritten"
+    pool.umount(point)
 
 
 def test_a_take_over_that_could_not_mount_leaves_the_holder_alone(

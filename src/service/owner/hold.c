@@ -1,8 +1,8 @@
-/* Taking a tree, keeping it across restarts, and letting it go.
+/* Taking a tree, and letting it go.
  *
  * Taking costs one write to the backend, and no sync: a record that a crash loses is lost together
  * with all later changes. The keeper has the epoch of each mount's hold, for as long as changes
- * made under it may be waiting in kept memory. Only then does a missing record mean a take-over.
+ * made under it may be waiting in kept memory. Only then does resume.c ask what became of it.
  *
  * No epoch is taken twice, or a slow take-over would remove the record of one that it had not
  * fenced.
@@ -26,11 +26,7 @@ enum {
 	BACK_OFF_US = 20000, /* times the number of tries, at most */
 };
 
-struct kept_name {
-	char text[DN_KEEPER_NAME_MAX + 1];
-};
-
-static struct kept_name kept_name(const char *mount)
+struct kept_name owner_kept_name(const char *mount)
 {
 	struct kept_name name;
 
@@ -70,10 +66,12 @@ bool owner_holds(struct dn_owner *owner, const char *epoch)
 	return false;
 }
 
-static void hold_end(struct dn_hold *hold)
+void dn_hold_suspend(struct dn_hold *hold)
 {
 	struct dn_owner *owner = hold->owner;
 
+	if (!owner)
+		return;
 	dn_close_at(&hold->presence);
 	DN_CALL(owner->config.backend, put, hold->root);
 	hold->owner = NULL;
@@ -86,15 +84,9 @@ static void hold_end(struct dn_hold *hold)
 
 /* Shows our presence before the record is written or read: a take-over that we do not see, sees us.
  */
-static int hold_begin(struct dn_owner *owner, const struct dn_hold_request *request,
-		      struct dn_hold *hold)
+int owner_hold_begin(struct dn_owner *owner, const struct dn_hold_request *request,
+		     struct dn_hold *hold)
 {
-	struct dn_attr attr;
-	int status = dn_path_open_dir(owner->config.backend, request->path, request->create,
-				      &hold->root, &attr);
-
-	if (status < 0)
-		return status;
 	hold->mount = request->mount;
 	hold->owner = owner;
 	pthread_mutex_lock(&owner->lock);
@@ -103,8 +95,10 @@ static int hold_begin(struct dn_owner *owner, const struct dn_hold_request *requ
 	hold->presence = owner_on_ceph(owner) ? -1 : owner_presence_show(owner, hold->root);
 	if (owner_on_ceph(owner) || hold->presence >= 0)
 		return 0;
-	status = hold->presence;
-	hold_end(hold);
+
+	int status = hold->presence;
+
+	dn_hold_suspend(hold);
 	return status;
 }
 
@@ -115,8 +109,8 @@ static bool is_gone(int status)
 
 void dn_hold_forget(struct dn_keeper *keeper, const char *mount)
 {
-	if (mount && dn_keeper_get(keeper, kept_name(mount).text) >= 0)
-		dn_keeper_drop(keeper, kept_name(mount).text);
+	if (mount && dn_keeper_get(keeper, owner_kept_name(mount).text) >= 0)
+		dn_keeper_drop(keeper, owner_kept_name(mount).text);
 }
 
 void dn_hold_release(struct dn_hold *hold)
@@ -132,7 +126,7 @@ void dn_hold_release(struct dn_hold *hold)
 	if (status < 0 && !is_gone(status))
 		dn_log("cannot give a tree up, so another pool will have to take it over: %s",
 		       strerror(-status));
-	hold_end(hold);
+	dn_hold_suspend(hold);
 }
 
 static int failure_explain(const char *path, int status, struct dn_error *error)
@@ -193,13 +187,19 @@ static int hold_record(struct dn_hold *hold, const struct dn_hold_request *reque
 	return place_check(hold, request->path);
 }
 
-static int hold_keep(struct dn_hold *hold)
+/* before has the root's attributes from before the record was written. */
+static int hold_keep(struct dn_hold *hold, const struct dn_attr *before)
 {
+	struct kept_hold kept = {.ctime = before->ctime};
 	dn_autoclose int fd = memfd_create("danaus-held", MFD_CLOEXEC);
 
-	if (fd < 0 || write(fd, hold->epoch, sizeof(hold->epoch)) < 0)
+	if (fd < 0)
 		return -errno;
-	return dn_keeper_put(hold->owner->config.keeper, kept_name(hold->mount).text, fd);
+	memcpy(kept.epoch, hold->epoch, sizeof(kept.epoch));
+	kept.knows_root = !DN_CALL(hold->owner->config.backend, token_make, hold->root, &kept.root);
+	if (write(fd, &kept, sizeof(kept)) < 0)
+		return -errno;
+	return dn_keeper_put(hold->owner->config.keeper, owner_kept_name(hold->mount).text, fd);
 }
 
 /* Nothing beneath is held now, or can be. So the next search need not go there. */
@@ -224,17 +224,21 @@ int dn_hold_take(struct dn_owner *owner, const struct dn_hold_request *request,
 {
 	for (unsigned tries = 1; tries <= TRIES_MAX; back_off(tries++)) {
 		int status = way_clear(owner, request->path, error);
+		struct dn_attr before;
 
 		if (status < 0)
 			return status;
 		dn_store_make_token(hold->epoch);
-		status = hold_begin(owner, request, hold);
+		status = dn_path_open_dir(owner->config.backend, request->path, request->create,
+					  &hold->root, &before);
+		if (!status)
+			status = owner_hold_begin(owner, request, hold);
 		if (!status)
 			status = hold_record(hold, request);
 		if (!status && hold->recorded)
 			mark_clear(hold);
 		if (!status && hold->recorded && request->mount)
-			status = hold_keep(hold);
+			status = hold_keep(hold, &before);
 		if (!status)
 			return 0;
 		dn_hold_release(hold);
@@ -243,32 +247,4 @@ int dn_hold_take(struct dn_owner *owner, const struct dn_hold_request *request,
 	}
 	return dn_fail(error, DN_HELD, "other pools keep claiming %.200s; try again",
 		       request->path);
-}
-
-int dn_hold_resume(struct dn_owner *owner, const struct dn_hold_request *request,
-		   struct dn_hold *hold, struct dn_error *error)
-{
-	json_auto_t *record = NULL;
-	int kept = dn_keeper_get(owner->config.keeper, kept_name(request->mount).text);
-
-	if (kept < 0)
-		return 0;
-	/* Where none was kept, it is the mount's id. */
-	snprintf(hold->epoch, sizeof(hold->epoch), "%s", request->mount);
-	if (pread(kept, hold->epoch, sizeof(hold->epoch) - 1, 0) < 0)
-		return failure_explain(request->path, -errno, error);
-
-	int status = hold_begin(owner, request, hold);
-
-	if (!status)
-		status = owner_record_read(owner, hold->root, hold->epoch, &record);
-	if (!status && !owner_record_is_revoked(record)) {
-		hold->recorded = true;
-		return 0;
-	}
-	if (hold->owner)
-		hold_end(hold);
-	hold->lost = !status || status == -ENODATA || status == -ENOENT || status == -ENOTDIR ||
-		     status == -EACCES;
-	return hold->lost ? 0 : failure_explain(request->path, status, error);
 }

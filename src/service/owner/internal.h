@@ -19,6 +19,18 @@ struct rival {
 	json_t *record; /* without fields, if it is damaged */
 };
 
+/* What the keeper has of a mount's hold. Earlier versions kept only the epoch. */
+struct kept_hold {
+	char epoch[DN_TOKEN_BYTES];
+	uint8_t knows_root; /* the next two count */
+	struct dn_token root;
+	struct timespec ctime; /* of the root, before the record was written */
+};
+
+struct kept_name {
+	char text[DN_KEEPER_NAME_MAX + 1];
+};
+
 #define owner_rival_auto __attribute__((cleanup(owner_rival_clear))) struct rival
 
 static inline bool owner_on_ceph(const struct dn_owner *owner)
@@ -67,3 +79,7 @@ int owner_rival_depose(struct dn_owner *owner, const struct rival *rival, json_t
 
 /* Whether this very service has that hold. */
 bool owner_holds(struct dn_owner *owner, const char *epoch);
+/* Takes over the reference to hold->root, even if it fails. */
+int owner_hold_begin(struct dn_owner *owner, const struct dn_hold_request *request,
+		     struct dn_hold *hold);
+struct kept_name owner_kept_name(const char *mount);

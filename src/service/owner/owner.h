@@ -44,7 +44,8 @@ struct dn_hold {
 	struct dn_node *root;
 	int presence; /* in a directory backend, a descriptor that shows that we are alive */
 	bool recorded;
-	bool lost; /* it was taken over */
+	bool lost;  /* it was taken over, or deleted */
+	bool moved; /* it is held, but its path now leads elsewhere */
 	char epoch[DN_TOKEN_BYTES];
 	const char *mount; /* borrowed from the request */
 	struct dn_hold *next;
@@ -71,6 +72,9 @@ int dn_hold_take(struct dn_owner *owner, const struct dn_hold_request *request,
  */
 int dn_hold_resume(struct dn_owner *owner, const struct dn_hold_request *request,
 		   struct dn_hold *hold, struct dn_error *error);
+
+/* Undoes dn_hold_resume(), and leaves the record. Does nothing unless the hold is held. */
+void dn_hold_suspend(struct dn_hold *hold);
 
 /* Call it once nothing more will be written. Does nothing unless the hold is held. */
 void dn_hold_release(struct dn_hold *hold);

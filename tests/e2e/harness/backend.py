@@ -87,7 +87,8 @@ class Cluster:
             wait_until(lambda: is_stopped(pid), f"the {daemon} stops")
             yield
         finally:
-            os.kill(pid, signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
     def fault(self, *words: str) -> None:
         """A verb of scripts/dev-ceph, for a private cluster."""
@@ -104,6 +105,20 @@ class Cluster:
             for session in json.loads(self._mds_ask("session", "ls"))
             if session["client_metadata"].get("root") == f"/tenant/{name}"
         ]
+
+    def restart_without(self, session: int) -> None:
+        """Starts the dead daemons. The metadata server would wait 45 s for that client to come back."""
+        command = [SOURCE / "scripts/dev-ceph", "start", "all", self.home]
+
+        def is_reconnecting() -> bool:
+            with contextlib.suppress(subprocess.CalledProcessError, ValueError):
+                return json.loads(self._mds_ask("status"))["state"] in ("up:reconnect", "up:active")
+            return False
+
+        with subprocess.Popen(command) as starting:
+            wait_until(is_reconnecting, "the metadata server has replayed its journal")
+            self._mds_ask("session", "evict", f"id={session}")
+        assert not starting.returncode
 
     def evict(self, name: str) -> None:
         """Ends a killed pool's session, for which other clients would wait a minute."""
