@@ -16,7 +16,7 @@ import pytest
 
 from harness import PYTHON, Backend, Cluster, Load, Pool, Program, Site, Union, wait_until
 from harness.backend import cluster_open
-from harness.host import mounts_under
+from harness.host import is_alive, mounts_under
 from test_locks import Locker, Way
 from test_shared import READER, await_hits, read
 
@@ -319,3 +319,87 @@ def test_a_new_service_waits_for_the_cluster(
 
     assert (point / "f").read_text() == "unflushed"
     assert pool.status()["service"]["restarts"] == 1
+
+
+def test_a_record_that_died_with_the_metadata_server_is_no_take_over(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    tree = ceph_backend.put("tree", {"f": ""})
+    pool, flags = Pool(site, ceph_backend), ("--path", "/tree", "--consistency", "exclusive")
+    pool.umount(pool.mount(*flags))
+    site.run("sync", tree)
+    (session,) = cluster.sessions(site.name)
+    doomed = pool.service_pid, int((cluster.home / "mds.pid").read_text())
+
+    with cluster.paused("osd"):
+        point = pool.mount(*flags)
+        with open(point / "f", "a") as file:
+            file.write("unwritten")
+        for pid in doomed:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not any(map(is_alive, doomed)), "both are dead")
+        # Or it would store what they had sent.
+        os.kill(int((cluster.home / "osd.pid").read_text()), signal.SIGKILL)
+    cluster.restart_without(session)
+
+    assert (point / "f").read_text() == "unwritten"
+    assert "had lost the owner's record" in site.logs()
+    site.refused(1, "is held by", "mount", Pool(site, ceph_backend).name, site.mkdir(), *flags)
+
+
+# Its lock stands for another file.
+LOCKED_WRITER = """
+import fcntl, os, sys
+lock, data = (os.open(f"{sys.argv[1]}/{name}", os.O_RDWR) for name in ("f", "data"))
+getattr(fcntl, sys.argv[2])(lock, fcntl.LOCK_EX)
+os.pwrite(data, b"a", 0)
+print("ready")
+input()
+os.pwrite(data, b"b", 0)
+"""
+
+
+@pytest.mark.parametrize(("path", "kind"), [("fuse", "posix"), ("ring", "flock")])
+def test_a_killed_programs_lock_moves_only_after_its_stuck_write(
+    ceph_pool: Pool, cluster: Cluster, path: str, kind: str
+) -> None:
+    tree = ceph_pool.backend.put("tree", {"data": ""})
+    shared, call = ceph_pool.mount("--path", "/tree"), "flock" if kind == "flock" else "lockf"
+    theirs = Locker(Way(ceph_pool, tree / "f", "plain"))
+    writer = ceph_pool.start_on(path, *PYTHON, LOCKED_WRITER, shared, call)
+    assert writer.hear() == "ready"
+    ours = Locker(Way(ceph_pool, shared / "f", "plain"))
+
+    with cluster.paused("osd"):
+        writer.say()
+        wait_until(lambda: stuck_calls(ceph_pool), "the write is stuck")
+        writer.process.kill()
+        writer.process.wait()
+        ours.program.say(f"try {kind} read {ours.fd}")
+        assert not ours.has_spoken(0.5)
+        assert theirs.is_refused(kind, "read")
+
+    assert ours.outcome() == "0"
+    assert (tree / "data").read_text() == "b"
+    wait_until(lambda: not theirs.is_refused(kind, "read"), "the lock moves")
+
+
+def test_a_service_that_is_stuck_being_removed_keeps_its_record(
+    site: Site, cluster: Cluster, ceph_backend: Backend
+) -> None:
+    pool = Pool(site, ceph_backend)
+    site.danaus("service", "add", pool.name, "twin")
+    records = site.state / "pools" / pool.name / "services"
+
+    with cluster.paused("mds"):
+        first = site.start(site.command, "service", "remove", pool.name, "twin")
+        wait_until(
+            lambda: site.report("service", "list", pool.name)[-1]["state"] == "removing",
+            "the removal has begun",
+        )
+        first.process.kill()
+        site.refused(1, "still being removed", "service", "remove", pool.name, "twin")
+        assert list(records.iterdir())
+
+    site.danaus("service", "remove", pool.name, "twin")
+    assert not list(records.iterdir())

@@ -269,6 +269,33 @@ def test_a_program_that_is_rewritten_in_place_runs_as_the_new_one(
             assert site.run("chroot", root, f"/bin/{name}", "-d", "/lib").stdout == "/lib\n"
 
 
+# The threads have no name to look up again, so none of them can be sent to the second inode.
+REOPENERS = """
+import errno, os, sys, threading
+fd, results, barrier = os.open(sys.argv[1], os.O_RDONLY), set(), threading.Barrier(8)
+
+def reopen():
+    barrier.wait()
+    for _ in range(50):
+        try:
+            os.close(os.open(f"/proc/self/fd/{fd}", os.O_WRONLY))
+        except OSError as error:
+            results.add(errno.errorcode[error.errno])
+
+threads = [threading.Thread(target=reopen) for _ in range(8)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(*results)
+"""
+
+
+def test_threads_that_are_turned_away_at_once_never_get_estale(
+    site: Site, dir_pool: Pool, image: Path
+) -> None:
+    library = clone(dir_pool) / "lib/libdata.so.1"
+
+    assert site.run(*PYTHON, REOPENERS, library).stdout == "ETXTBSY\n"
+
+
 def test_a_programs_own_open_of_its_library_is_not_taken_for_the_loaders(
     site: Site, dir_pool: Pool, image: Path
 ) -> None:

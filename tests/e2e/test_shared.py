@@ -288,3 +288,24 @@ def test_a_lock_that_went_with_the_service_gives_eio(
     writer.take("posix", "write", 0, 1)
     assert writer.ask("write", writer.fd) == "1"
     assert syncer.ask("close", syncer.fd) == "0"
+
+
+@pytest.mark.parametrize("layout", ["plain", "preloaded", "no-fuse"])
+def test_a_lost_posix_lock_is_reported_through_each_of_its_owners_descriptors(
+    ceph_pool: Pool, layout: str
+) -> None:
+    way = way_in(ceph_pool, layout)
+    writer, syncer, closer, bystander = (Locker(way) for _ in range(4))
+    others = {locker: locker.open() for locker in (writer, syncer, closer)}
+    for start, locker in enumerate(others):
+        locker.take("posix", "write", start, 1)
+
+    ceph_pool.kill_service()
+
+    assert writer.ask("write", others[writer]) == writer.ask("write", writer.open()) == "EIO"
+    assert syncer.ask("fsync", others[syncer]) == "EIO"
+    assert closer.ask("close", others[closer]) == "EIO"
+    assert closer.ask("write", closer.open()) == bystander.ask("write", bystander.fd) == "1"
+    assert syncer.ask("close", others[syncer]) == syncer.ask("close", syncer.fd) == "0"
+    assert writer.ask("try", "posix", "write", others[writer], 0, 1) == "0"
+    assert writer.ask("write", others[writer]) == writer.ask("write", writer.fd) == "1"

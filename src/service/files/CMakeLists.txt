@@ -6,5 +6,5 @@ add_library(dn_files STATIC
   lookup.c mounts.c nodes.c pins.c publish.c recover.c remove.c sharing.c slots.c tickets.c vet.c views.c
   absences.c scope.c xattrs.c
   backings.c linkage.c loaders.c passthrough.c
-  abroad.c arbiter.c claims.c envoy.c locks.c losses.c ranges.c)
+  abroad.c arbiter.c claims.c envoy.c locks.c losses.c lost_locks.c ranges.c stragglers.c)
 target_link_libraries(dn_files PUBLIC dn_common dn_ring dn_view)

@@ -5,12 +5,18 @@
 #include "common/cleanup.h"
 #include "service/files/listing.h"
 #include "service/files/losses.h"
+#include "service/files/lost_locks.h"
 #include "service/files/nodes.h"
 
 /* Shared mounts show their backend's inode numbers, which tell a snapshot's files from the rest. */
 uint64_t dn_abroad_scope(const struct dn_mount *mount)
 {
 	return mount->layer->stable ? mount->slot : DN_MOUNTS_MAX + mount->layer->realm;
+}
+
+struct dn_lock_file dn_abroad_file(const struct dn_vnode *node)
+{
+	return (struct dn_lock_file){dn_abroad_scope(node->mount), node->kept->ino};
 }
 
 /* Follows a rename that another client has made within the directory. */
@@ -100,18 +106,24 @@ int dn_abroad_join(struct dn_vnode *node, const struct dn_claim *claim, struct d
 	return *envoy ? 0 : -ENOLCK;
 }
 
-bool dn_abroad_leaving(struct dn_files *files, const struct dn_lock_file *file, dn_handle_id handle)
+static bool may_end(const struct dn_claim *claim, const struct dn_claim *unlock)
+{
+	return claim->handle == unlock->handle ||
+	       (unlock->handle && dn_lock_owners_equal(&claim->owner, &unlock->owner));
+}
+
+bool dn_abroad_leaving(struct dn_files *files, const struct dn_claim *unlock)
 {
 	struct dn_arbiter *arbiter = &files->arbiter;
 	DN_GUARD(&arbiter->lock);
 
-	for (const struct dn_held *held = dn_claims_of(&arbiter->claims, file);
+	for (const struct dn_held *held = dn_claims_of(&arbiter->claims, &unlock->file);
 	     held && arbiter->envoys.count; held = held->next) {
 		struct dn_envoy *envoy =
-			held->claim->handle == handle ? dn_envoy_find(arbiter, held->claim) : NULL;
+			may_end(held->claim, unlock) ? dn_envoy_find(arbiter, held->claim) : NULL;
 
 		if (envoy) {
-			dn_loss_set_doubt(files, handle, true);
+			dn_loss_set_doubt(files, unlock->handle, true);
 			dn_envoy_leave(envoy);
 			return true;
 		}
@@ -153,6 +165,7 @@ static void claim_retake(struct dn_files *files, struct dn_held *held)
 
 	DN_GUARD(&files->arbiter.lock);
 
+	dn_lost_lock_note(&files->arbiter, &claim);
 	if (status || dn_envoy_retake(envoy, &claim))
 		dn_arbiter_remove(&files->arbiter, held);
 	if (envoy)
@@ -165,7 +178,7 @@ void dn_abroad_recover(struct dn_files *files)
 
 	dn_losses_recover(files);
 	for (uint32_t i = 1; i < claims->kept->limit; i++) {
-		if (claims->held[i].claim)
+		if (claims->held[i].claim && !dn_claim_is_loss(claims->held[i].claim))
 			claim_retake(files, &claims->held[i]);
 	}
 }

@@ -20,17 +20,20 @@ struct dn_lock_wait {
 	uint64_t id; /* these three tell it from every other */
 };
 
+struct dn_call;
 struct dn_waiter;
 
 struct dn_arbiter {
 	pthread_mutex_t lock;
-	struct dn_claims claims;   /* guarded by lock, as are the next five */
+	struct dn_claims claims;   /* guarded by lock, as are the next six */
 	struct dn_waiter *waiters; /* the oldest first */
 	struct dn_table by_owner;  /* of waiters */
 	uint64_t last_place;	   /* in their queue */
 	struct dn_table envoys;
-	bool envoys_stalled; /* one was waited for in vain, and none has had an answer since */
-	_Atomic bool used;   /* until then, closing a file need not look here */
+	struct dn_call *changing; /* see stragglers.h */
+	bool envoys_stalled;	  /* one was waited for in vain, and none has had an answer since */
+	_Atomic bool used;	  /* until then, closing a file need not look here */
+	_Atomic bool went_abroad; /* there has been an envoy */
 };
 
 /* Returns 0 or -ENOMEM; close it either way. Closing finishes no waiter. */

@@ -30,7 +30,10 @@ struct dn_call {
 	_Atomic bool abandoned; /* its caller has been killed, and the kernel told that it failed */
 	bool (*in_group)(struct dn_call *call, uint32_t gid);
 
-	struct dn_intent *intent; /* the table's own */
+	struct dn_intent *intent; /* the table's own, as is the rest */
+	bool enlisted;		  /* see stragglers.h */
+	int32_t pid;
+	struct dn_call *prev, *next;
 };
 
 /* Until this, a restart still knows that the request has been carried out. */

@@ -9,6 +9,7 @@
 #include "service/files/handles.h"
 #include "service/files/intents.h"
 #include "service/files/losses.h"
+#include "service/files/lost_locks.h"
 #include "service/files/nodes.h"
 #include "service/files/publish.h"
 #include "service/files/sharing.h"
@@ -187,7 +188,7 @@ int dn_call_fsync(struct dn_call *call, struct dn_file_ref file)
 		return status;
 	if (call->identity && kernel_may_have_written(node))
 		return DN_HAND_OVER;
-	return DN_NODE_CALL(node, fsync) ?: dn_loss_report(call->files, file.handle);
+	return DN_NODE_CALL(node, fsync) ?: dn_lost_lock_report(call, node) ?: dn_loss_report(call->files, file.handle);
 }
 
 int dn_call_syncfs(struct dn_call *call, dn_node_id id)

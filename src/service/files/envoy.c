@@ -10,6 +10,7 @@
 #include "common/clock.h"
 #include "common/pulse.h"
 #include "common/thread.h"
+#include "service/files/stragglers.h"
 
 #define PAUSE_FIRST_NS DN_NS_PER_MS
 #define PAUSE_MAX_NS (100 * DN_NS_PER_MS)
@@ -152,6 +153,27 @@ static void surplus_add(struct dn_envoy *envoy, const struct dn_range *range)
 	errand_add(envoy);
 }
 
+static void nap(struct dn_arbiter *arbiter, uint64_t pause_ns)
+{
+	pthread_mutex_unlock(&arbiter->lock);
+	usleep(pause_ns / 1000);
+	pthread_mutex_lock(&arbiter->lock);
+}
+
+static bool has_errands(const struct dn_envoy *envoy)
+{
+	return envoy->errands_done != envoy->errands;
+}
+
+/* With the turn. What was released passes to nobody, here or abroad, before them. */
+static void stragglers_await(struct dn_envoy *envoy)
+{
+	for (uint64_t pause_ns = PAUSE_FIRST_NS;
+	     has_errands(envoy) && dn_stragglers_remain(envoy->arbiter);
+	     pause_ns = dn_min(2 * pause_ns, PAUSE_MAX_NS))
+		nap(envoy->arbiter, pause_ns);
+}
+
 /* With the turn. What the backend fails to release goes when the locker is closed. */
 static void errands_run(struct dn_envoy *envoy)
 {
@@ -161,6 +183,7 @@ static void errands_run(struct dn_envoy *envoy)
 
 	envoy->surplus = NO_RANGE;
 	for (uint64_t at = surplus.first; at <= surplus.last; at = piece.last + 1) {
+		stragglers_await(envoy);
 		piece = piece_at(envoy, at, surplus.last);
 		if (piece.type != F_WRLCK)
 			heard |= !ABROAD(envoy, set, &piece, 0);
@@ -217,8 +240,12 @@ static void waiters_try(struct dn_envoy *envoy)
 {
 	struct dn_claim wanted, refused = {.range = NO_RANGE};
 
-	for (uint64_t place = 0;
-	     (place = dn_arbiter_next_unhindered(envoy->arbiter, &envoy->like, place, &wanted));) {
+	for (uint64_t place = 0;;) {
+		stragglers_await(envoy);
+		place = dn_arbiter_next_unhindered(envoy->arbiter, &envoy->like, place, &wanted);
+		if (!place)
+			return;
+
 		int status = is_same_wish(&wanted, &refused) ? -EAGAIN : strengthen(envoy, &wanted);
 
 		if (status == -EAGAIN) {
@@ -243,11 +270,6 @@ static void envoy_free(struct dn_envoy *envoy)
 	pthread_cond_destroy(&envoy->work);
 	pthread_cond_destroy(&envoy->progress);
 	free(envoy);
-}
-
-static bool has_errands(const struct dn_envoy *envoy)
-{
-	return envoy->errands_done != envoy->errands;
 }
 
 /* Releasing comes first, so that other hosts get their chance between two owners here. */
@@ -315,6 +337,7 @@ struct dn_envoy *dn_envoy_make(struct dn_arbiter *arbiter, const struct dn_claim
 				   .users = 1,
 				   .secured = NO_RANGE,
 				   .surplus = NO_RANGE};
+	arbiter->went_abroad = true;
 	dn_table_insert(&arbiter->envoys, &envoy->link, dn_mix(like->file.ino));
 	return envoy;
 }
@@ -339,6 +362,7 @@ int dn_envoy_secure(struct dn_envoy *envoy, const struct dn_claim *wanted)
 	if (!is_needed(envoy, wanted))
 		return 0;
 	turn_take(envoy);
+	stragglers_await(envoy);
 	if (is_needed(envoy, wanted) && !(status = strengthen(envoy, wanted)))
 		envoy->secured = wanted->range;
 	turn_end(envoy);
@@ -391,17 +415,10 @@ static bool any_is_going(struct dn_arbiter *arbiter, uint64_t scope)
 	return false;
 }
 
-static void nap(struct dn_arbiter *arbiter)
-{
-	pthread_mutex_unlock(&arbiter->lock);
-	usleep(PAUSE_FIRST_NS / 1000);
-	pthread_mutex_lock(&arbiter->lock);
-}
-
 void dn_envoys_await(struct dn_arbiter *arbiter, uint64_t scope)
 {
 	while (any_is_going(arbiter, scope))
-		nap(arbiter);
+		nap(arbiter, PAUSE_FIRST_NS);
 }
 
 bool dn_envoys_permit(struct dn_arbiter *arbiter, const struct dn_claim *wanted)
@@ -436,5 +453,5 @@ void dn_envoys_close(struct dn_arbiter *arbiter)
 		}
 	}
 	while (arbiter->envoys.count)
-		nap(arbiter);
+		nap(arbiter, PAUSE_FIRST_NS);
 }

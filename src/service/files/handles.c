@@ -12,6 +12,7 @@
 #include "service/files/intents.h"
 #include "service/files/locks.h"
 #include "service/files/losses.h"
+#include "service/files/lost_locks.h"
 #include "service/files/nodes.h"
 #include "service/files/passthrough.h"
 #include "service/files/pins.h"
@@ -60,6 +61,19 @@ static bool file_is_lost(const struct dn_call *call, dn_node_id id)
 	       node->mount->state == DN_MOUNT_OPEN;
 }
 
+int dn_handle_report_loss(const struct dn_call *call, dn_handle_id id)
+{
+	if (!dn_loss_report(call->files, id))
+		return 0;
+
+	dn_autoput struct dn_vnode *node =
+		dn_node_find(call->files, record_of(call->files, id)->node);
+
+	if (node && node->mount->state == DN_MOUNT_OPEN)
+		dn_lost_lock_report(call, node);
+	return -EIO;
+}
+
 int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
 		struct dn_vnode **node, uint32_t *flags)
 {
@@ -68,7 +82,7 @@ int dn_file_get(struct dn_call *call, struct dn_file_ref file, uint32_t wanted,
 
 	if (!id || (wanted & ~dn_open_rights(has)))
 		return -EBADF;
-	if ((wanted & DN_MAY_WRITE) && dn_loss_report(call->files, file.handle))
+	if ((wanted & DN_MAY_WRITE) && dn_handle_report_loss(call, file.handle))
 		return -EIO;
 
 	int status = dn_node_get(call, id, node);
@@ -344,6 +358,9 @@ int dn_call_open(struct dn_call *call, dn_node_id id, uint32_t flags, struct dn_
 		dn_passthrough_await(node);
 	if (status || (status = open_node(call, node, flags, opened)) != -ETXTBSY ||
 	    !call->files->settle)
+		return status;
+	/* One that has come back by the first inode would only be turned away again. */
+	if (call->by_first_inode && node->kept->renewed)
 		return status;
 	call->files->settle(call->files->settle_context);
 	return open_node(call, node, flags, opened);

@@ -32,3 +32,6 @@ bool dn_handle_owned(const struct dn_files *files, const struct dn_kept_handle *
 
 /* The DN_MAY_ rights that open flags give. */
 uint32_t dn_open_rights(uint32_t flags);
+
+/* dn_loss_report(), which also counts as a report of the caller's own lost locks. */
+int dn_handle_report_loss(const struct dn_call *call, dn_handle_id id);

@@ -7,6 +7,7 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "service/files/nodes.h"
+#include "service/files/stragglers.h"
 
 /* Unanswered requests all come again as the service starts. An intent still unclaimed after this
  * long belongs to one that had been answered. */
@@ -153,6 +154,8 @@ void dn_call_finish(struct dn_call *call)
 	if (call->intent)
 		intent_free(call->files, call->intent);
 	call->intent = NULL;
+	if (call->enlisted)
+		dn_stragglers_discharge(call);
 	dn_account_switch(DN_ACCOUNT_POOL);
 	dn_nodes_trim(call->files);
 }

@@ -16,6 +16,7 @@
 #include "service/files/handles.h"
 #include "service/files/intents.h"
 #include "service/files/losses.h"
+#include "service/files/lost_locks.h"
 #include "service/files/nodes.h"
 
 enum {
@@ -34,17 +35,18 @@ static bool handle_is_open(const struct dn_files *files, dn_handle_id id)
 	return handle_of(files, id)->id == id;
 }
 
-static struct dn_lock_file file_of(const struct dn_vnode *node)
-{
-	return (struct dn_lock_file){dn_abroad_scope(node->mount), node->kept->ino};
-}
-
 static int32_t pid_of(const struct dn_files *files, const struct dn_kept_handle *handle)
 {
 	const struct dn_kept_identity *identity =
 		&files->kept->identities[handle->owner % DN_IDENTITIES_MAX];
 
 	return identity->sessions[dn_session_slot(handle->session) % DN_SESSIONS_MAX].process.pid;
+}
+
+int32_t dn_call_pid(const struct dn_call *call)
+{
+	return call->identity->kept->sessions[dn_session_slot(call->session) % DN_SESSIONS_MAX]
+		.process.pid;
 }
 
 static int node_of(struct dn_call *call, struct dn_file_ref file, struct dn_vnode **node,
@@ -91,7 +93,7 @@ static int claim_make(struct dn_call *call, struct dn_file_ref file, uint64_t ke
 		return -EBADF;
 	if (file.handle && handle_of(call->files, file.handle)->session != call->session)
 		return -EBADF;
-	*claim = (struct dn_claim){.file = file_of(node),
+	*claim = (struct dn_claim){.file = dn_abroad_file(node),
 				   .owner.kind = lock->kind,
 				   .range = lock->range,
 				   .handle = file.handle,
@@ -109,7 +111,7 @@ static bool access_suffices(const struct dn_claim *claim, uint32_t flags)
 		(claim->range.type == F_RDLCK ? DN_MAY_READ : DN_MAY_WRITE));
 }
 
-static bool process_has_exited(int32_t pid)
+bool dn_process_has_exited(int32_t pid)
 {
 	dn_autoclose int process = (int)syscall(SYS_pidfd_open, pid, 0);
 	struct pollfd ended = {.fd = process, .events = POLLIN};
@@ -134,7 +136,7 @@ static bool may_be_leaving(struct dn_files *files, const struct dn_claim *claim,
 		       kernel_is_behind(
 			       &files->mounts[claim->owner.origin - dn_origin_of_mount(0)]);
 	return handle->id != claim->handle || !dn_handle_owned(files, handle) ||
-	       process_has_exited(pid_of(files, handle));
+	       dn_process_has_exited(pid_of(files, handle));
 }
 
 static bool obstacle_copy(struct dn_arbiter *arbiter, const struct dn_claim *wanted,
@@ -219,9 +221,10 @@ static int lock_request(struct dn_call *call, struct dn_file_ref file, uint64_t 
 	/* A wait can be refused too, for a deadlock with a process that is no more. */
 	if (!wait || wanted.owner.kind == DN_LOCK_POSIX)
 		departures_await(call->files, &wanted);
+	dn_lost_lock_acknowledge(call, wanted.file);
 	dn_loss_acknowledge(call->files, file.handle);
 	if (wanted.range.type == F_UNLCK)
-		dn_abroad_leaving(call->files, &wanted.file, file.handle);
+		dn_abroad_leaving(call->files, &wanted);
 	status = claim_request(call, &wanted, wait);
 	if (wanted.range.type == F_UNLCK || (!status && wanted.range.type == F_RDLCK))
 		dn_abroad_left(call->files, &wanted.file, file.handle);
@@ -320,14 +323,16 @@ int dn_kernel_lock_flush(struct dn_call *call, dn_handle_id handle, uint64_t own
 	const struct dn_file_lock all = {.range = {0, DN_RANGE_END, F_UNLCK}};
 	struct dn_claim wanted;
 	uint32_t flags;
+	int status = 0;
 
 	if (call->files->arbiter.used && !claim_make(call, (struct dn_file_ref){.handle = handle},
 						     owner, &all, &wanted, &flags)) {
-		dn_abroad_leaving(call->files, &wanted.file, handle);
+		dn_abroad_leaving(call->files, &wanted);
 		owner_leave(&call->files->arbiter, &wanted);
 		dn_abroad_left(call->files, &wanted.file, handle);
+		status = dn_lost_lock_close(call, wanted.file);
 	}
-	return dn_loss_report_at_close(call->files, handle);
+	return status ?: dn_loss_report_at_close(call->files, handle);
 }
 
 /* Another handle of an open file, or 0. */
@@ -387,8 +392,10 @@ static void handle_forget(const struct dn_vnode *node, dn_handle_id handle, bool
 	DN_GUARD(&files->arbiter.lock);
 
 	dn_arbiter_dismiss(&files->arbiter, is_through, &handle, -EBADF);
-	if (node->mount->layer)
-		claims_end(files, file_of(node), handle, may_have_heir);
+	if (!node->mount->layer)
+		return;
+	claims_end(files, dn_abroad_file(node), handle, may_have_heir);
+	claims_end(files, dn_lost_locks_file(dn_abroad_file(node)), handle, false);
 }
 
 int dn_locks_handle_closing(struct dn_call *call, dn_handle_id handle)
@@ -396,17 +403,21 @@ int dn_locks_handle_closing(struct dn_call *call, dn_handle_id handle)
 	struct dn_files *files = call->files;
 	dn_autoput struct dn_vnode *node = NULL;
 	uint32_t flags;
+	int status = 0;
 
 	if (files->arbiter.used &&
 	    !node_of(call, (struct dn_file_ref){.handle = handle}, &node, &flags)) {
-		const struct dn_lock_file file = file_of(node);
+		const struct dn_lock_file file = dn_abroad_file(node);
 
-		if (dn_abroad_leaving(files, &file, handle)) {
+		/* With FUSE, the library also closes handles that the program does not. */
+		if (!dn_mount_has_kernel(node->mount))
+			status = dn_lost_lock_close(call, file);
+		if (dn_abroad_leaving(files, &(struct dn_claim){.file = file, .handle = handle})) {
 			handle_forget(node, handle, true);
 			dn_abroad_left(files, &file, handle);
 		}
 	}
-	return dn_loss_report_at_close(files, handle);
+	return status ?: dn_loss_report_at_close(files, handle);
 }
 
 void dn_locks_handle_closed(struct dn_vnode *node, dn_handle_id handle, bool kernel)

@@ -43,3 +43,7 @@ void dn_locks_handle_closed(struct dn_vnode *node, dn_handle_id handle, bool ker
 
 /* Ends the locks of handles that a dead service had closed, and has waiting clients ask again. */
 void dn_locks_recover(struct dn_files *files);
+
+/* The process of a ring client. */
+int32_t dn_call_pid(const struct dn_call *call);
+bool dn_process_has_exited(int32_t pid);

@@ -118,6 +118,15 @@ void dn_passthrough_await(struct dn_vnode *node)
 		usleep(1000);
 }
 
+static void turn_away(const struct dn_call *call, const struct dn_vnode *node)
+{
+	struct dn_detours *detours = &call->files->detours;
+	DN_GUARD(&call->files->lock);
+
+	detours->all[detours->count++ % DN_COUNT(detours->all)] =
+		(struct dn_detour){node->id, call->thread};
+}
+
 /* From here on neither inode may keep attributes, as the kernel sees a change to only one. */
 static int first_inode_retire(const struct dn_call *call, struct dn_vnode *node)
 {
@@ -125,7 +134,7 @@ static int first_inode_retire(const struct dn_call *call, struct dn_vnode *node)
 	DN_GUARD(&mount->kernel_lock);
 
 	node->kept->renewed = true;
-	node->turned_away = call->thread;
+	turn_away(call, node);
 	if (mount->kernel)
 		mount->kernel->drop_attrs(mount->kernel, node->id);
 	return -ESTALE;
@@ -135,11 +144,20 @@ static int first_inode_retire(const struct dn_call *call, struct dn_vnode *node)
  * /proc/self/fd, or through a mount of this one file. */
 static bool has_come_back(const struct dn_call *call, struct dn_vnode *node)
 {
-	bool same = node->turned_away && node->turned_away == call->thread;
+	struct dn_detours *detours = &call->files->detours;
 
-	if (same)
-		node->turned_away = 0;
-	return same && call->by_first_inode;
+	if (!node->kept->renewed || !call->thread)
+		return false;
+
+	DN_GUARD(&call->files->lock);
+
+	for (size_t i = 0; i < dn_min(detours->count, DN_COUNT(detours->all)); i++) {
+		if (detours->all[i].node == node->id && detours->all[i].thread == call->thread) {
+			detours->all[i].node = 0;
+			return call->by_first_inode;
+		}
+	}
+	return false;
 }
 
 int dn_passthrough_may_change(const struct dn_call *call, struct dn_vnode *node)

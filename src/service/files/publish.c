@@ -5,9 +5,11 @@
 #include "common/cleanup.h"
 #include "service/files/access.h"
 #include "service/files/listing.h"
+#include "service/files/lost_locks.h"
 #include "service/files/nodes.h"
 #include "service/files/pins.h"
 #include "service/files/sharing.h"
+#include "service/files/stragglers.h"
 #include "service/files/views.h"
 
 /* Reading first spares the hot path a locked instruction. */
@@ -209,6 +211,10 @@ int dn_change_begin(struct dn_call *call, struct dn_vnode *node, enum dn_change 
 	/* The kernel may have looked again since, and would keep what it saw. */
 	if (call->abandoned)
 		return -EINTR;
+	if (!status && change == DN_CHANGE_DATA)
+		status = dn_lost_lock_report(call, node);
+	if (!status && !node->mount->layer->stable)
+		status = dn_stragglers_enlist(call);
 	if (status)
 		return status;
 	dn_withdraw_record(node);

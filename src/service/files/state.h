@@ -77,6 +77,15 @@ struct dn_open_notice {
 	uint64_t until_ns;
 };
 
+/* The threads that were last sent to a file's second inode, and have not come again. */
+struct dn_detours {
+	uint64_t count; /* of all that ever were */
+	struct dn_detour {
+		dn_node_id node;
+		uint32_t thread;
+	} all[1024];
+};
+
 /* A node of the table: one file of one mount. Its memory is never anything else, so a stale id may
  * be checked against it without a lock. */
 struct dn_vnode {
@@ -93,10 +102,9 @@ struct dn_vnode {
 	/* Shared to read the file or directory, or to tell anybody about it; exclusive to change
 	 * it. */
 	pthread_rwlock_t lock;
-	struct dn_opens opens; /* guarded by lock, as are the next six */
+	struct dn_opens opens; /* guarded by lock, as are the next five */
 	struct dn_open_notice notice;
-	uint32_t grant;	      /* of the opens that are passing */
-	uint32_t turned_away; /* the last thread to be sent to the second inode */
+	uint32_t grant; /* of the opens that are passing */
 	uint64_t spans_epoch;
 	bool unprivileged;	/* known to have no set-id bit and no capabilities */
 	bool kernel_pages_good; /* it has none that are stale */
@@ -150,6 +158,7 @@ struct dn_files {
 	struct dn_arbiter arbiter;
 
 	uint64_t passthrough_bytes; /* the largest file to get a backing file */
+	struct dn_detours detours;  /* guarded by lock */
 	struct dn_backings backings;
 	struct dn_loaders loaders;
 
