@@ -97,7 +97,7 @@ static int backend_choose(struct dn_pool *pool, struct choices *choices, struct 
 	struct dn_pathname data = dn_pathname("%s/data", pool->places.state.text);
 
 	if (pool->config.backend.ceph || pool->config.images.ceph) {
-		dn_ceph_session_choose(pool, choices->session);
+		dn_ceph_session_choose(pool, NULL, &pool->config.backend, choices->session);
 		pool->config.backend.session = choices->session;
 	}
 	if (pool->config.backend.path)
@@ -130,7 +130,8 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 			dn_pool_erase(pool, NULL);
 	}
 	if (!status) {
-		dn_ceph_session_settle(pool);
+		if (pool->config.backend.session)
+			dn_ceph_session_settle(pool, NULL);
 		dn_event(pool, "pool-create", "created the pool, on %s:%s",
 			 pool->config.backend.ceph ? "ceph" : "dir", pool->config.backend.path);
 	}

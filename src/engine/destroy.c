@@ -38,7 +38,7 @@ int dn_pool_destroy(struct dn_pool *pool, bool force, struct dn_error *warning,
 	if (status < 0)
 		return status;
 	if (!orderly)
-		dn_ceph_session_bequeath(pool);
+		dn_ceph_sessions_bequeath(pool);
 	status = dn_containers_erase(pool, error);
 	return status < 0 ? status : dn_pool_erase(pool, error);
 }

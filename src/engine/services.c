@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/ceph_session.h"
 #include "engine/channel.h"
 #include "engine/events.h"
 #include "engine/memory.h"
@@ -179,11 +180,16 @@ int dn_pool_add_service(const struct dn_pool *pool, const struct dn_fs_config *w
 
 	if (made < 0)
 		return made;
-	dn_store_make_token(session);
+	if (config.backend.ceph)
+		dn_ceph_session_choose(pool, config.name, &config.backend, session);
+	else
+		dn_store_make_token(session);
 	config.backend.session = session;
 	status = service_make(pool, (uint32_t)number, config, error);
 	if (status < 0 && made)
 		rmdir(config.backend.path);
+	if (!status && config.backend.ceph)
+		dn_ceph_session_settle(pool, config.name);
 	if (!status)
 		dn_event(pool, "service-add", "added the service '%s', on %s:%s", config.name,
 			 config.backend.ceph ? "ceph" : "dir", config.backend.path);

@@ -9,11 +9,19 @@
 #include "service/fs.h"
 #include "service/instance.h"
 
-#define OPENING_TIMEOUT_MS 3000
+#define SETTLE_TIMEOUT_MS 3000
 
 enum {
 	ALREADY_SO = 1
 };
+
+static int removal_unfinished(const struct dn_fs *fs, struct dn_error *error)
+{
+	return dn_fail(error, -EBUSY,
+		       "the service '%s' is still being removed; try again, and if it stays so, "
+		       "check its backend",
+		       fs->name);
+}
 
 static int fs_list(struct dn_fs *fs, struct dn_error *error)
 {
@@ -24,11 +32,7 @@ static int fs_list(struct dn_fs *fs, struct dn_error *error)
 	if (other && !strcmp(other->config.backend.session, fs->config.backend.session))
 		return ALREADY_SO;
 	if (other || (other = dn_fs_find(service, fs->name)))
-		return dn_fail(
-			error, -EBUSY,
-			"the service '%s' is still being removed; try again, and if it stays "
-			"so, check its backend",
-			other->name);
+		return removal_unfinished(other, error);
 	fs->state = DN_FS_OPENING;
 	service->filesystems[fs->number] = fs;
 	return 0;
@@ -102,8 +106,10 @@ static int removal_check(struct dn_control_call *call, const char *name, const s
 	const char *pool = call->service->pool.name;
 	const struct dn_instance *mount = dn_instances_find_on(call->service, name);
 
-	if (!fs || fs->state == DN_FS_REMOVING)
+	if (!fs)
 		return ALREADY_SO;
+	if (fs->state == DN_FS_REMOVING)
+		return removal_unfinished(fs, &call->error);
 	if (fs->number < DN_FS_NUMBER_FIRST_ADDED)
 		return dn_control_malformed(call);
 	if (mount)
@@ -128,11 +134,12 @@ struct removal {
 static int removal_begin(struct dn_control_call *call, const char *name, struct removal *removal)
 {
 	struct dn_service *service = call->service;
-	uint64_t deadline_ns = dn_monotonic_ns() + OPENING_TIMEOUT_MS * DN_NS_PER_MS;
+	uint64_t deadline_ns = dn_monotonic_ns() + SETTLE_TIMEOUT_MS * DN_NS_PER_MS;
 	DN_GUARD(&service->lock);
 	struct dn_fs *fs;
 
-	while ((fs = dn_fs_find(service, name)) && fs->state == DN_FS_OPENING &&
+	while ((fs = dn_fs_find(service, name)) &&
+	       (fs->state == DN_FS_OPENING || fs->state == DN_FS_REMOVING) &&
 	       dn_service_wait(service, deadline_ns))
 		continue;
 	fs = dn_fs_find(service, name);
@@ -159,6 +166,7 @@ static int fs_remove(struct dn_fs *fs, bool force, struct dn_error *error)
 		DN_GUARD(&service->lock);
 
 		fs->state = DN_FS_RUNNING;
+		pthread_cond_broadcast(&service->changed);
 		return dn_fail(error, status,
 			       "cannot write back the changes that service '%s' holds: %s; mend "
 			       "its backend, or give them up with --force",

@@ -240,3 +240,19 @@ def test_the_store_and_the_default_service_share_one_budget(
     pool.sh(f"cmp noise {store}/noise & cmp noise {main}/again; wait $!; cmp noise {main}/noise")
 
     assert cache_memory(pool) <= 16 * MIB
+
+
+def test_a_service_added_again_reclaims_the_dead_ones_session(
+    site: Site, ceph_backend: Backend, cluster: Cluster
+) -> None:
+    pool = Pool(site, ceph_backend)
+    site.danaus("service", "add", pool.name, "twin")
+    dead = cluster.sessions(site.name)
+    pool.kill_daemons()
+    pool.destroy("--force")
+
+    site.danaus("pool", "create", pool.name, *ceph_backend.flags)
+    site.danaus("service", "add", pool.name, "twin")
+
+    assert len(dead) == 2 and not set(dead) & set(cluster.sessions(site.name))
+    assert not list(site.state.glob("sessions/*"))
