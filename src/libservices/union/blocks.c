@@ -238,6 +238,8 @@ int union_blocks_touch(struct union_fs *fs, struct union_node *node, uint64_t of
 		return 0;
 	if (settle && (status = sync_part(fs, node, node->upper)))
 		return status;
+	if (!node->blocks.unsettled_count)
+		node->blocks.layer_failures = fs->layer_failures;
 	count = spans_in(end) - first;
 	if (reserve(&node->blocks, first + count) ||
 	    !(spans = union_scoped_alloc(count * sizeof(*spans))))
@@ -356,9 +358,23 @@ static void vouch_for_map(struct union_fs *fs, struct union_node *node)
 		union_record_update(fs, node, record);
 }
 
+static void layer_failures_heed(struct union_fs *fs, struct union_blocks *blocks)
+{
+	unsigned failures = fs->layer_failures;
+
+	if (blocks->layer_failures != failures && blocks->unsettled_count) {
+		blocks->trust = UNION_UNVERIFIED;
+		blocks->resend = true;
+	}
+	blocks->layer_failures = failures;
+}
+
 int union_blocks_settle(struct union_fs *fs, struct union_node *node)
 {
 	struct union_blocks *blocks = &node->blocks;
+
+	layer_failures_heed(fs, blocks);
+
 	int status = union_blocks_verify(fs, node, DN_AUDIENCE_PRIVATE);
 
 	if (status)

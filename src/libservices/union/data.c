@@ -413,6 +413,16 @@ static bool is_settled(struct union_node *node)
 	       node->blocks.trust == UNION_SOUND;
 }
 
+/* A failure is reported once, and so to no copy's own fsync(), which would settle its blocks. */
+static int sync_layer(struct union_fs *fs)
+{
+	int status = UPPER(fs, fsync, NULL);
+
+	if (status)
+		fs->layer_failures++;
+	return status;
+}
+
 int union_fsync(struct dn_layer *self, struct dn_node *file)
 {
 	struct union_fs *fs = union_of(self);
@@ -422,7 +432,7 @@ int union_fsync(struct dn_layer *self, struct dn_node *file)
 		return 0;
 	/* With every page durable, unsettled blocks are as safe as settled ones. */
 	if (!node)
-		return UPPER(fs, fsync, NULL);
+		return sync_layer(fs);
 	if (node->plain || node->type == S_IFDIR || is_settled(node))
 		return UPPER(fs, fsync, node->upper);
 	return sync_copy(fs, node);

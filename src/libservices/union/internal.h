@@ -68,7 +68,8 @@ struct union_blocks {
 	uint64_t unsettled_count; /* at most */
 	enum union_trust trust;
 	bool resend; /* an fsync failed, so pages that read well may still never reach the disk */
-	int sync_error; /* that an fsync of ours took from the program's next one */
+	unsigned layer_failures; /* as many of the union's as resend has taken account of */
+	int sync_error;		 /* that an fsync of ours took from the program's next one */
 };
 
 struct union_node {
@@ -144,6 +145,7 @@ struct union_fs {
 	struct union_nodes nodes;
 	struct union_index index;
 	struct union_claim_queue claims;
+	atomic_uint layer_failures; /* of fsyncs of the whole upper layer */
 	atomic_bool broken; /* a change is stuck half-way, until the next mount finishes it */
 };
 

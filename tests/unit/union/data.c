@@ -186,6 +186,22 @@ static void lose_page(struct rig *rig, const char *copy, uint64_t offset)
 				 offset, DN_PAGE_BYTES));
 }
 
+RIG_CASE(blocks_are_written_again_after_a_failed_fsync_of_the_whole_layer)
+{
+	uint8_t *bytes = put_pattern(rig->disk, "/0/file", SIZE);
+
+	rig_mount(rig);
+	write_both(rig, bytes, 1, 1, 0);
+	faulty_fail(rig->config.upper, FAULTY_FSYNC, 1, -EIO);
+	assert_int_equal(DN_CALL(rig->mount, fsync, NULL), -EIO);
+	lose_page(rig, index_path(rig, "/file", "file"), DN_PAGE_BYTES);
+
+	assert_ok(fsync_path(rig->mount, "/file"));
+
+	assert_file_bytes(rig_remount(rig), "/file", bytes, SIZE);
+	free(bytes);
+}
+
 RIG_CASE(pages_that_a_crash_lost_show_the_lower_bytes_again)
 {
 	uint8_t *bytes = put_pattern(rig->disk, "/0/file", SIZE);
@@ -261,6 +277,7 @@ int main(void)
 		RIG_TEST(locate_names_the_key_of_each_block),
 		RIG_TEST(a_copy_that_has_all_its_blocks_loses_its_map),
 		RIG_TEST(a_failure_that_our_own_fsync_met_reaches_the_program_s),
+		RIG_TEST(blocks_are_written_again_after_a_failed_fsync_of_the_whole_layer),
 		RIG_TEST(pages_that_a_crash_lost_show_the_lower_bytes_again),
 		RIG_TEST(an_append_that_outran_its_map_keeps_the_last_block),
 		RIG_TEST(a_size_that_a_crash_lost_is_not_taken_for_a_truncation),
