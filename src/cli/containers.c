@@ -204,6 +204,7 @@ struct ending {
 	bool signals, kills, takes_over;
 	uint64_t kill_ns;
 	json_t *signalled; /* has the names of those that were running or starting */
+	json_t *runs;	   /* by name, the pid that dn_container_await_run_end() is to be given */
 	int (*finish)(struct dn_container *container, const struct ending *ending,
 		      struct dn_error *error);
 };
@@ -216,11 +217,17 @@ static void one_signal(struct dn_container *container, void *context)
 	if (dn_container_signal_end(container, ending->kills) ||
 	    (container->state.phase == DN_PHASE_RUNNING && dn_container_is_locked(container)))
 		json_object_set_new(ending->signalled, container->name, json_true());
+
+	bool is_starting = !container->state.pid && dn_monotonic_ns() >= ending->kill_ns;
+
+	json_object_set_new(ending->runs, container->name,
+			    json_integer(is_starting ? DN_ANY_RUN : container->state.pid));
 }
 
 static int containers_end(const struct dn_arguments *arguments, struct ending *ending)
 {
 	json_auto_t *signalled = json_object();
+	json_auto_t *runs = json_object();
 	json_auto_t *listed = json_array();
 	char **names = arguments->operands + 1;
 	dn_pool_auto pool = DN_POOL_INIT;
@@ -236,6 +243,7 @@ static int containers_end(const struct dn_arguments *arguments, struct ending *e
 	int status = dn_pool_open(&pool, arguments->operands[0], &error);
 
 	ending->signalled = signalled;
+	ending->runs = runs;
 	if (!status && ending->signals)
 		status = dn_containers_ask_end(&pool, listed, ending->kill_ns, one_signal, ending,
 					       &error);
@@ -271,9 +279,13 @@ static int holder_check(const struct dn_container *container, bool known, struct
 static int one_stop(struct dn_container *container, const struct ending *ending,
 		    struct dn_error *error)
 {
-	int status = dn_container_await_end(container, ending->kill_ns, UINT64_MAX, error);
+	int pid = (int)json_integer_value(json_object_get(ending->runs, container->name));
+	int status = dn_container_await_run_end(container, pid, ending->kill_ns, error);
 	enum dn_phase phase = container->state.phase;
 
+	/* A later command has started it again. */
+	if (status == -EALREADY)
+		return 0;
 	if (!status && phase == DN_PHASE_NEW)
 		dn_container_erase(container);
 	else if (!status && phase != DN_PHASE_EXITED)

@@ -74,8 +74,14 @@ void dn_monitor_await_exit(int monitor)
 		poll(&(struct pollfd){.fd = monitor, .events = POLLIN}, 1, WAIT_MS_MAX);
 }
 
-int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,
-			   struct dn_error *error)
+static bool runs_anew(const struct dn_container *container, int pid)
+{
+	return pid != DN_ANY_RUN && container->state.pid != pid &&
+	       dn_container_is_running(container);
+}
+
+static int end_await(struct dn_container *container, int pid, uint64_t kill_ns, uint64_t give_up_ns,
+		     struct dn_error *error)
 {
 	dn_autoclose int monitor = dn_container_monitor_open(container);
 
@@ -86,6 +92,8 @@ int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uin
 			status = dn_container_load(container, error);
 		if (status < 0)
 			return status;
+		if (runs_anew(container, pid))
+			return -EALREADY;
 		status = process_await(container, kill_ns);
 		if (!status && container->lock >= 0) {
 			dn_monitor_await_exit(monitor);
@@ -96,6 +104,18 @@ int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uin
 	} while (dn_monotonic_ns() < give_up_ns);
 	return dn_fail(error, -ETIME, "container '%s' does not end; check the backend",
 		       container->name);
+}
+
+int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,
+			   struct dn_error *error)
+{
+	return end_await(container, DN_ANY_RUN, kill_ns, give_up_ns, error);
+}
+
+int dn_container_await_run_end(struct dn_container *container, int pid, uint64_t kill_ns,
+			       struct dn_error *error)
+{
+	return end_await(container, pid, kill_ns, UINT64_MAX, error);
 }
 
 /* The kernel has let go of them already. Each is tried, as each has data to save. */

@@ -17,6 +17,13 @@ int dn_containers_ask_end(const struct dn_pool *pool, json_t *names, uint64_t un
 int dn_container_await_end(struct dn_container *container, uint64_t kill_ns, uint64_t give_up_ns,
 			   struct dn_error *error);
 
+#define DN_ANY_RUN (-1)
+
+/* Likewise, for the run whose first process was pid, or 0 if there was none. Gives -EALREADY,
+ * unexplained, if that is over and another has begun. */
+int dn_container_await_run_end(struct dn_container *container, int pid, uint64_t kill_ns,
+			       struct dn_error *error);
+
 /* Gives a monitor that has let go of the lock a moment to leave the pool's cgroups. */
 void dn_monitor_await_exit(int monitor);
 

@@ -190,6 +190,9 @@ int dn_request_image_release(struct dn_control_call *call)
 	int status = upper ? access_open_for(&access, upper, NULL, &call->error)
 			   : dn_control_malformed(call);
 
+	/* The layer has been deleted. One that is there again is a namesake's, and was made before
+	 * its hold was. */
+	access.holder.binds_empty = true;
 	return status ? status
 		      : dn_image_store_release(&access.store, &access.holder, &call->error);
 }

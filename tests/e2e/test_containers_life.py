@@ -76,6 +76,25 @@ def test_stop_sends_the_images_signal_and_kills_after_the_timeout(dir_pool: Pool
     }
 
 
+def test_stop_leaves_alone_a_run_that_began_after_the_one_that_it_ended(box: Containers) -> None:
+    site = box.pool.site
+    script = "trap 'echo stopping' TERM; echo ready; while :; do sleep 1000 & wait; done"
+    box.run("-d", "--name", "c", "--", "sh", "-c", script)
+    box.await_ready("c")
+    stop = site.start(site.command, "stop", box.pool.name, "c", "--timeout", "100")
+    wait_until(lambda: "stopping" in box.danaus("logs", "c").stdout, "it has the signal")
+    stop.process.send_signal(signal.SIGSTOP)
+    kill(box.pid("c"))
+    box.danaus("start", "c")
+    pid = box.pid("c")
+
+    stop.process.send_signal(signal.SIGCONT)
+    stop.finish()
+
+    assert is_alive(pid)
+    box.danaus("rm", "c", "--force")
+
+
 def test_the_log_is_bounded_and_keeps_the_end(box: Containers) -> None:
     box.run("-d", "--name=loud", "sh", "-c", "head -c 20000000 /dev/zero; echo end")
     wait_until(lambda: box.states() == {"loud": "stopped"}, "it has ended")

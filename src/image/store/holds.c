@@ -88,7 +88,7 @@ static int upper_in_use(const struct dn_image_holder *holder)
 	UNION_REF(upper, holder->upper_layer);
 	int status = holder->upper ? image_dir_open(&upper, "", holder->upper, false) : -ENOENT;
 
-	if (!status)
+	if (!status && !holder->binds_empty)
 		status = image_dir_is_empty(&upper);
 	return status == -ENOENT || status == -ENOTDIR ? 0 : status < 0 ? status : !status;
 }

@@ -29,6 +29,7 @@ struct dn_image_holder {
 	const char *service; /* the name of upper_layer, unless that is the store's home */
 	const char *point;   /* if there is no upper */
 	const char *user;    /* for messages */
+	bool binds_empty;    /* upper keeps its image even while it has nothing in it */
 };
 
 /* Describes an image: name, id, imported, size_bytes, config, and layers from the bottom up, each
