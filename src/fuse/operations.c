@@ -17,7 +17,7 @@
 #include "fuse/locks.h"
 #include "fuse/registrar.h"
 #include "ring/borrow.h"
-#include "service/files/losses.h"
+#include "service/files/handles.h"
 
 #define KEEP_S 86400.0
 
@@ -316,7 +316,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
 	struct dn_call *call = call_of(request);
 	/* The handle gives no rights here: O_TRUNC truncates through one that only reads. */
 	int status =
-		file && to_set & FUSE_SET_ATTR_SIZE ? dn_loss_report(call->files, file->fh) : 0;
+		file && to_set & FUSE_SET_ATTR_SIZE ? dn_handle_report_loss(call, file->fh) : 0;
 
 	if (!status)
 		status = dn_call_setattr(call, file_of(id, NULL), &attr, fields_of(to_set), &info);
