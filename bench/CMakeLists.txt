@@ -3,8 +3,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 add_executable(bench-ring ring.c)
 target_link_libraries(bench-ring PRIVATE dn_ring dn_ring_client)
 
-add_executable(bench-micro micro.c checked.c)
+add_executable(bench-micro micro.c checked.c workload/tally.c)
 target_link_libraries(bench-micro PRIVATE Threads::Threads)
+
+add_executable(bench-micro-cephfs micro.c checked.c workload/tally.c calls_cephfs.c)
+target_compile_definitions(bench-micro-cephfs PRIVATE BENCH_CEPHFS)
+target_link_libraries(bench-micro-cephfs PRIVATE Threads::Threads ${CEPHFS_LIBRARY})
 
 add_executable(bench-job job.c checked.c)
 

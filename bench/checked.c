@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "common/util.h"
 
 static void words_fill(uint64_t *words, size_t bytes, uint64_t origin)
@@ -23,7 +24,7 @@ void moved(ssize_t result, size_t wanted, const char *action, const char *path)
 
 int file_open(const char *path, int flags)
 {
-	int fd = open(path, flags, 0644);
+	int fd = call_open(path, flags, 0644);
 
 	if (fd < 0)
 		err(1, "cannot open %s", path);
@@ -32,13 +33,13 @@ int file_open(const char *path, int flags)
 
 void file_close(int fd, const char *path)
 {
-	if (close(fd) < 0)
+	if (call_close(fd) < 0)
 		err(1, "cannot close %s", path);
 }
 
 void file_remove(const char *path)
 {
-	if (unlink(path) < 0)
+	if (call_unlink(path) < 0)
 		err(1, "cannot remove %s", path);
 }
 
@@ -58,9 +59,9 @@ void file_make(const char *path, uint64_t *words, size_t size, uint64_t origin)
 
 	for (size_t done = 0, bytes = dn_min(size, CHUNK); done < size; done += bytes) {
 		words_fill(words, bytes, origin + done);
-		moved(write(fd, words, bytes), bytes, "write", path);
+		moved(call_write(fd, words, bytes), bytes, "write", path);
 	}
-	if (size > BLOCK && fsync(fd) < 0)
+	if (size > BLOCK && call_fsync(fd) < 0)
 		err(1, "cannot sync %s", path);
 	file_close(fd, path);
 }

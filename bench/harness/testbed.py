@@ -4,10 +4,12 @@ Each undoing is registered before the thing is made, so a half-made one is remov
 """
 
 import argparse
+import copy
 import itertools
 import json
 import os
 import secrets
+import select
 import shlex
 import signal
 import subprocess
@@ -137,7 +139,7 @@ def command(*words: object, timeout_s: float | None = PATIENCE_S) -> str:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(argv, stdout=output, stderr=errors)
         try:
-            status = process.wait(timeout_s)
+            status = process_wait(process, timeout_s)
         except subprocess.TimeoutExpired:
             raise Failure(f"{shlex.join(argv)} did not end in {timeout_s} s") from None
         finally:
@@ -150,11 +152,22 @@ def command(*words: object, timeout_s: float | None = PATIENCE_S) -> str:
         return output.read()
 
 
+def process_wait(process: "subprocess.Popen[bytes]", timeout_s: float | None) -> int:
+    """Popen.wait() with a timeout polls, and so returns up to 50 ms late."""
+    if process.poll() is None:
+        with open(os.pidfd_open(process.pid), "rb", buffering=0) as ended:
+            watch = select.poll()
+            watch.register(ended, select.POLLIN)
+            if timeout_s is not None and not watch.poll(1000 * timeout_s):
+                raise subprocess.TimeoutExpired(process.args, timeout_s)
+    return process.wait()
+
+
 def process_end(process: "subprocess.Popen[bytes]") -> None:
     """Gives a process the chance to clean up after itself, and then kills it."""
     process.terminate()
     try:
-        process.wait(10)
+        process_wait(process, 10)
     except subprocess.TimeoutExpired:
         process.kill()
 
@@ -172,13 +185,17 @@ def signals_postponed() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+def packages_install(*groups: str) -> None:
+    script = '. "$0" && packages_install "$@"'
+    command("bash", "-c", script, ROOT / "scripts/lib/packages.sh", *groups, timeout_s=None)
+
+
 def build(folder: Path, targets: list[str]) -> None:
     """Builds the targets, or everything if none is named, unless $DANAUS_BENCH_BUILT is set."""
     if os.environ.get("DANAUS_BENCH_BUILT"):
         return
     say("building")
-    packages = ROOT / "scripts/lib/packages.sh"
-    command("bash", "-c", '. "$0" && packages_install build', packages, timeout_s=None)
+    packages_install("build")
     command("cmake", "-S", ROOT, "-B", folder)
     if "\nDANAUS_SANITIZE:STRING=\n" not in (folder / "CMakeCache.txt").read_text():
         raise Failure(f"{folder} is built with sanitizers; name another folder with --build")
@@ -252,7 +269,11 @@ class Cluster:
 @dataclass
 class CephFuse:
     root: Path
-    pid: int
+    process: "subprocess.Popen[bytes]"
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
 
     def confine(self, cpus: set[int]) -> None:
         process_confine(self.pid, cpus)
@@ -311,6 +332,22 @@ class Testbed:
                 inner, self.undoings = self.undoings, outer
                 inner.close()
 
+    def branch(self) -> "Testbed":
+        """The same testbed, for things that its close() undoes early and in any order."""
+        branch = copy.copy(self)
+        branch.undoings, branch.tidy = ExitStack(), True
+
+        def close() -> None:
+            branch.undoings.close()
+            self.tidy &= branch.tidy
+
+        self.defer(close)
+        return branch
+
+    def close(self) -> None:
+        with signals_postponed():
+            self.undoings.close()
+
     def folder(self, name: str) -> Path:
         (self.scratch / name).mkdir()
         return self.scratch / name
@@ -365,15 +402,17 @@ class Testbed:
                 what = f"{cluster.path} of {cluster.conf} as client.{cluster.client}"
                 raise Failure(f"ceph-fuse did not mount {what}:\n{log.read_text().rstrip()}")
             time.sleep(0.01)
-        return CephFuse(root, daemon.pid)
+        return CephFuse(root, daemon)
 
-    def create_pool(self, *flags: object, directory: Path | None = None) -> Pool:
+    def create_pool(
+        self, *flags: object, directory: Path | None = None, prefix: Sequence[object] = ()
+    ) -> Pool:
         """Its backend is the cluster, or else the directory."""
         pool = Pool(self.danaus, f"bench-{os.getpid()}-{next(self.serials)}")
         self.defer(pool.destroy)
         local: list[object] = ["--backend", f"dir:{directory}"]
         backend = local if directory else self.cluster.backend_flags
-        command(self.danaus, "pool", "create", pool.name, *flags, *backend)
+        command(*prefix, self.danaus, "pool", "create", pool.name, *flags, *backend)
         return pool
 
     def mount_union(self, pool: Pool, lower: str) -> Path:
