@@ -21,7 +21,7 @@ from pathlib import Path
 from .latency import TALLY_BYTES, Histogram
 from .testbed import PATIENCE_S, ROOT, Failure
 
-TARGETS = ["bench-stopwatch"]
+TARGETS = ["bench-stopwatch", "bench-workload"]
 PROFILES = ROOT / "bench/profiles"
 BUILT_IN = "built-in"
 SETTING = re.compile(r"^set \$(\w+)=([^\s(]+) *(?:# paper: (\S+))?$", re.MULTILINE)
@@ -73,6 +73,8 @@ class Profile:
             if variable not in settings:
                 raise Failure(f"the {name} profile has no ${variable}")
             settings[variable] = quantity(str(value))
+        if "names" in settings:
+            settings["names"] = 4 * settings["files"]
         if "transfers" in settings:
             settings["transfers"] = max(settings["size"] // settings["transfer"], 1)
         return Profile(name, text, settings)
