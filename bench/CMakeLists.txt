@@ -17,4 +17,5 @@ add_executable(bench-pass pass.c checked.c)
 add_executable(bench-linked linked.c checked.c)
 target_link_libraries(bench-linked PRIVATE danaus-library)
 
+add_subdirectory(isolation)
 add_subdirectory(workload)

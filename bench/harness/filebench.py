@@ -9,16 +9,15 @@ import math
 import os
 import re
 import shutil
-import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .latency import TALLY_BYTES, Histogram
+from .job import Job, Moment, started
+from .latency import Histogram
 from .testbed import PATIENCE_S, ROOT, Failure
 
 TARGETS = ["bench-stopwatch", "bench-workload"]
@@ -31,6 +30,7 @@ COMPLAINT = re.compile(r"\b[Ff]ail(?!ed to open cvar)|NO VALID")
 # How long before a run's end its interval ends, so that its processes are still there to examine.
 MARGIN_S = 0.05
 SET_UP_PATIENCE_S = 3600
+ENDLESS_S = 1000000
 
 Hook = Callable[[], object]
 
@@ -100,12 +100,6 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Moment:
-    time: float
-    histogram: Histogram
-
-
-@dataclass(frozen=True)
 class Result:
     began: float
     ended: float
@@ -142,68 +136,33 @@ def merge(results: Sequence[Result]) -> Result:
     return Result(began, ended, histogram, sum(result.bytes for result in results))
 
 
-@dataclass
-class Job:
-    """A runner, in a process group of its own."""
+def release(job: Job) -> None:
+    """Returns when the threads have started."""
+    job.close_input()
+    job.expect("Running...", PATIENCE_S)
 
-    title: str
-    process: "subprocess.Popen[bytes]"
-    folder: Path
 
-    @property
-    def output(self) -> str:
-        return (self.folder / "output").read_text(errors="replace")
+def complaints_check(job: Job) -> None:
+    """Filebench reports some failed calls and goes on, and its status is 0 after others."""
+    if COMPLAINT.search(job.output):
+        raise job.failure("failed")
 
-    def failure(self, what: str) -> Failure:
-        return Failure(f"{self.title} {what}:\n{self.output[-2000:].rstrip()}")
 
-    def expect(self, words: str, patience_s: float) -> None:
-        deadline = time.monotonic() + patience_s
-        while True:
-            ended = self.process.poll() is not None
-            if words in self.output:
-                return
-            if ended or time.monotonic() > deadline:
-                raise self.failure("failed" if ended else f"was stuck for {patience_s} s")
-            time.sleep(0.01)
-
-    def close_input(self) -> None:
-        assert self.process.stdin
-        self.process.stdin.close()
-
-    def release(self) -> None:
-        """Returns when the threads have started."""
-        self.close_input()
-        self.expect("Running...", PATIENCE_S)
-
-    def moment(self) -> Moment:
-        tally = (self.folder / "tally").read_bytes()
-        return Moment(time.monotonic(), Histogram.of_tally(tally))
-
-    def check_running(self) -> None:
-        if self.process.poll() is not None or "Run took" in self.output:
-            raise self.failure("ended early")
-
-    def finish(self, patience_s: float) -> float:
-        """Checks the tally against the runner's own count. Returns the bytes of an operation."""
-        try:
-            status = self.process.wait(patience_s)
-        except subprocess.TimeoutExpired:
-            raise self.failure("did not end") from None
-        summary = SUMMARY.search(self.output)
-        # Filebench reports some failed calls and goes on, and its status is 0 after others.
-        if status or not summary or COMPLAINT.search(self.output):
-            raise self.failure("failed")
-        counted, rate, mib_per_s = int(summary[1]), float(summary[2]), float(summary[3])
-        tallied = self.moment().histogram.total
-        # Filebench's threads run a little before it starts to count, and a little after.
-        if not counted <= tallied <= 1.5 * counted + 2000:
-            raise self.failure(f"counted {counted} operations, but {tallied} were timed")
-        return mib_per_s * 2**20 / rate if rate else 0
-
-    def send(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, number)
+def finish(job: Job) -> float:
+    """Checks the tally against the runner's own count. Returns the bytes of an operation."""
+    try:
+        status = job.process.wait(PATIENCE_S)
+    except subprocess.TimeoutExpired:
+        raise job.failure("did not end") from None
+    complaints_check(job)
+    if status or not (summary := SUMMARY.search(job.output)):
+        raise job.failure("failed")
+    counted, rate, mib_per_s = int(summary[1]), float(summary[2]), float(summary[3])
+    tallied = job.moment().histogram.total
+    # Filebench's threads run a little before it starts to count, and a little after.
+    if not counted <= tallied <= 1.5 * counted + 2000:
+        raise job.failure(f"counted {counted} operations, but {tallied} were timed")
+    return mib_per_s * 2**20 / rate if rate else 0
 
 
 @dataclass(frozen=True)
@@ -239,26 +198,20 @@ class Runner:
         prepared: bool = False,
     ) -> Iterator[Job]:
         """Gives a job that has made its files and awaits release. Leaving ends it."""
-        # In memory; and short, since the state's path replaces one of 25 characters.
-        with tempfile.TemporaryDirectory(prefix="fb-", dir="/dev/shm") as name:
-            folder = Path(name)
-            (folder / "profile.f").write_text(profile.script(directory, seconds, prepared))
-            (folder / "tally").write_bytes(bytes(TALLY_BYTES))
-            variables = ["env", f"BENCH_TALLY={folder}/tally", f"BENCH_STATE={folder}/shm"]
-            argv = [*map(str, prefix), *variables, *self.argv, f"{folder}/profile.f"]
-            with (folder / "output").open("ab") as output:
-                process = subprocess.Popen(
-                    argv, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
-                )
-            job = Job(f"{profile.name} ({self.name}) in {directory}", process, folder)
-            try:
-                job.expect("Files are ready", SET_UP_PATIENCE_S)
-                yield job
-            finally:
-                job.send(signal.SIGKILL)
-                job.close_input()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(30)
+        title = f"{profile.name} ({self.name}) in {directory}"
+        with started(title, prefix, self.argv, profile.script(directory, seconds, prepared)) as job:
+            job.expect("Files are ready", SET_UP_PATIENCE_S)
+            yield job
+
+    @contextmanager
+    def endless(
+        self, profile: Profile, directory: Path, prefix: Sequence[object] = ()
+    ) -> Iterator[Job]:
+        """Gives a running job, between any two moments of which there is a Result."""
+        with self.job(profile, directory, ENDLESS_S, prefix) as job:
+            release(job)
+            yield job
+            complaints_check(job)
 
     def prepare(self, profile: Profile, directory: Path, prefix: Sequence[object] = ()) -> None:
         """Only makes the files, for runs that are told so."""
@@ -286,7 +239,7 @@ class Runner:
         with self.job(profile, directory, length, prefix, prepared) as job:
             if ready:
                 ready()
-            job.release()
+            release(job)
             deadline = time.monotonic() + min(warm_up_s + seconds, length - MARGIN_S)
             time.sleep(warm_up_s)
             if begin:
@@ -296,4 +249,4 @@ class Runner:
             last = job.moment()
             if end:
                 end()
-            return Result.between(first, last, job.finish(PATIENCE_S))
+            return Result.between(first, last, finish(job))

@@ -357,14 +357,15 @@ class Testbed:
         self.defer(lambda: is_mounted(path) and command("fusermount3", "-uz", path))
         return path
 
-    def start_cluster(self) -> None:
+    def start_cluster(self, parent: Path | None = None) -> None:
+        """A throwaway one keeps its data in the scratch folder, or else beneath the parent."""
         if not os.access("/dev/fuse", os.R_OK | os.W_OK):
             raise Failure("/dev/fuse cannot be opened; run as root, on a host that has FUSE")
         if self.options.ceph_conf:
             self.cluster = self.cluster_borrow()
             return
         say("starting Ceph")
-        home = self.scratch / "ceph"
+        home = parent / f"{self.scratch.name}-ceph" if parent else self.scratch / "ceph"
         self.defer(lambda: command(ROOT / "scripts/dev-ceph", "down", home))
         command(ROOT / "scripts/dev-ceph", "up", home, timeout_s=None)
         keyring, path = home / "tenant.keyring", PurePosixPath("/tenant")

@@ -4,7 +4,12 @@
 
 #include "common/util.h"
 
-enum { HAS_SLOT = 1, HAS_TRANSFER = 2, HAS_FILESET = 4, MAY_HAVE_FILESET = 8 };
+enum {
+	HAS_SLOT = 1,
+	HAS_TRANSFER = 2,
+	HAS_FILESET = 4,
+	MAY_HAVE_FILESET = 8
+};
 
 static const struct {
 	const char *word;

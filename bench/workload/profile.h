@@ -44,7 +44,11 @@ struct flow {
 };
 
 struct command {
-	enum { COMMAND_CREATE, COMMAND_ECHO, COMMAND_SYSTEM } kind;
+	enum {
+		COMMAND_CREATE,
+		COMMAND_ECHO,
+		COMMAND_SYSTEM
+	} kind;
 	char text[TOKEN_MAX];
 };
 

@@ -174,8 +174,9 @@ uint64_t scanner_number(struct scanner *scanner, uint64_t least, uint64_t most)
 
 	if (!isdigit((unsigned char)*text) || end[unit ? 1 : 0] || number > most >> shift ||
 	    number << shift < least)
-		scanner_refuse(scanner, "expected a number from %" PRIu64 " to %" PRIu64 ", not '%s'",
-			       least, most, text);
+		scanner_refuse(scanner,
+			       "expected a number from %" PRIu64 " to %" PRIu64 ", not '%s'", least,
+			       most, text);
 	return number << shift;
 }
 

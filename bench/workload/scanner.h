@@ -11,7 +11,13 @@ enum {
 	VARIABLES_MAX = 64,
 };
 
-enum token_kind { TOKEN_END, TOKEN_WORD, TOKEN_QUOTED, TOKEN_VARIABLE, TOKEN_MARK };
+enum token_kind {
+	TOKEN_END,
+	TOKEN_WORD,
+	TOKEN_QUOTED,
+	TOKEN_VARIABLE,
+	TOKEN_MARK
+};
 
 struct token {
 	enum token_kind kind;

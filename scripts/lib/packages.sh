@@ -14,6 +14,7 @@ packages_of() {
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
 	containers) echo busybox-static runc ;;
+	isolation) echo stress-ng sysbench ;;
 	startup) echo fuse-overlayfs mmdebstrap runc ;;
 	test)
 		echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest \
