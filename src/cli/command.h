@@ -12,7 +12,7 @@
 #include "common/error.h"
 
 enum {
-	DN_OPTIONS_MAX = 24,
+	DN_OPTIONS_MAX = 32,
 	DN_EXIT_USAGE = 2,
 };
 

@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
+#include "cli/terms.h"
 #include "cli/tree.h"
 #include "engine/engine.h"
 #include "engine/parked.h"
@@ -26,7 +27,8 @@ enum {
 	MOUNT_READ_ONLY,
 	MOUNT_NO_FUSE,
 	MOUNT_TAKE_OVER,
-	MOUNT_JSON,
+	MOUNT_TERMS,
+	MOUNT_JSON = MOUNT_TERMS + DN_TERMS_OPTION_COUNT,
 };
 
 const char *dn_tree_take_path(const struct dn_arguments *arguments, const char *path, size_t length,
@@ -180,9 +182,13 @@ static int mount_make(const struct dn_arguments *arguments)
 	    : options[MOUNT_LOWER] ? union_take(arguments, &record, strings)
 				   : plain_take(arguments, &record, strings))
 		return DN_EXIT_USAGE;
-	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record.tree))
+	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record.tree) ||
+	    dn_terms_take(arguments, MOUNT_TERMS, &record.terms))
 		return DN_EXIT_USAGE;
 	record.tree.read_only = options[MOUNT_READ_ONLY] || record.tree.consistency == DN_IMMUTABLE;
+	if (record.terms.sets_quota && record.tree.read_only)
+		return dn_command_misused(arguments,
+					  "a read-only mount stores nothing; drop --quota");
 	if (options[MOUNT_TAKE_OVER] && !dn_tree_exclusive_path(&record.tree))
 		return dn_command_misused(
 			arguments, "only an --upper or an exclusive --path has a holder; drop "
@@ -254,6 +260,7 @@ const struct dn_command dn_command_mount = {
 					   "no kernel mount: only linked programs see it"},
 			[MOUNT_TAKE_OVER] = {"take-over", NULL,
 					     "cut off the pool that holds the tree, if any"},
+			DN_TERMS_OPTIONS(MOUNT_TERMS),
 			[MOUNT_JSON] = {"json", NULL, "print the list as JSON"},
 		},
 	.run = mount_run,

@@ -7,6 +7,7 @@
 
 #include "cli/report.h"
 #include "cli/settings.h"
+#include "cli/terms.h"
 #include "common/util.h"
 #include "engine/engine.h"
 #include "engine/memory.h"
@@ -25,6 +26,7 @@ enum {
 	CREATE_IMAGES,
 	CREATE_PASSTHROUGH,
 	CREATE_HANG_TIMEOUT,
+	CREATE_SCHEDULER, /* a run of options, and so the last */
 };
 
 /* A config, with the strings that are not on the command line. */
@@ -109,7 +111,8 @@ static int draft_fill(const struct dn_arguments *arguments, struct draft *draft)
 	draft->config.share_cpus = options[CREATE_SHARE_CPUS];
 	draft->config.pin_threads = options[CREATE_PIN_THREADS];
 	if (cpus_take(arguments, draft) || sizes_take(arguments, &draft->config) ||
-	    ipc_take(arguments, &draft->config) || hang_timeout_take(arguments, &draft->config))
+	    ipc_take(arguments, &draft->config) || hang_timeout_take(arguments, &draft->config) ||
+	    dn_scheduler_take(arguments, CREATE_SCHEDULER, &draft->config.sched))
 		return DN_EXIT_USAGE;
 	return backend_take(arguments, draft);
 }
@@ -172,6 +175,7 @@ const struct dn_command dn_command_pool_create = {
 				 "largest program that clones share (default: 128M)"},
 			[CREATE_HANG_TIMEOUT] = {"hang-timeout", "SECONDS",
 						 "restart a hung service; 0: never (default: 10)"},
+			DN_SCHEDULER_OPTIONS(CREATE_SCHEDULER),
 			DN_SETTING_OPTIONS,
 		},
 	.run = create_run,

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/program.h"
+#include "cli/terms.h"
 #include "common/cleanup.h"
 #include "common/util.h"
 #include "container/making.h"
@@ -27,6 +28,7 @@ enum {
 	RUN_NETWORK,
 	RUN_NO_PRELOAD,
 	RUN_RUNTIME,
+	RUN_TERMS,
 };
 
 enum {
@@ -137,7 +139,8 @@ static int wishes_take(const struct dn_arguments *arguments, struct dn_container
 	json_array_foreach(arguments->repeated[RUN_VOLUME], i, volume)
 		if (volume_take(arguments, json_string_value(volume), wishes->volumes))
 			return DN_EXIT_USAGE;
-	if (dn_program_take_words(arguments, 2, wishes->command) ||
+	if (dn_terms_take(arguments, RUN_TERMS, &wishes->terms) ||
+	    dn_program_take_words(arguments, 2, wishes->command) ||
 	    dn_program_take_env(arguments, RUN_ENV, wishes->env))
 		return DN_EXIT_USAGE;
 	return dn_program_check_workdir(arguments, wishes->workdir);
@@ -237,6 +240,7 @@ const struct dn_command dn_command_run_container = {
 					    "leave its file calls to the kernel, and so to FUSE"},
 			[RUN_RUNTIME] = {"runtime", "PROGRAM",
 					 "the OCI runtime (default: runc, or else crun)"},
+			DN_TERMS_OPTIONS(RUN_TERMS),
 		},
 	.letters = {[RUN_DETACH] = 'd',
 		    [RUN_INTERACTIVE] = 'i',

@@ -125,8 +125,8 @@ unsigned dn_pulse_waits(uint64_t until_ns, struct dn_pulse_wait *oldest)
 		uint32_t calls = thread->backend_calls;
 		struct dn_pulse_wait wait = {thread->operation, thread->since_ns, thread->node};
 
-		if (calls % 2 && calls == thread->backend_calls && wait.since_ns < until_ns &&
-		    (!count++ || wait.since_ns < oldest->since_ns))
+		if (calls % 2 && calls == thread->backend_calls && wait.operation &&
+		    wait.since_ns < until_ns && (!count++ || wait.since_ns < oldest->since_ns))
 			*oldest = wait;
 	}
 	return count;

@@ -49,7 +49,9 @@ void dn_pulse_start(struct dn_pulse *pulse, int bell);
 void dn_pulse_call_begin(enum dn_pulse_source source);
 void dn_pulse_call_end(void);
 
-/* Around anything that takes as long as the backend does. Any thread may call, and they nest. */
+/* Around anything that takes as long as the backend does. Any thread may call, and they nest.
+ * Without an operation it is a wait for a limit, which is no more a hang, but is not counted below.
+ */
 void dn_pulse_backend_enter(const char *operation);
 void dn_pulse_backend_leave(void);
 

@@ -43,10 +43,14 @@ static int dir_make(struct dn_pathname path, struct dn_error *error)
 }
 
 static int tree_mount(const struct dn_container *container, size_t index,
-		      const struct dn_tree *tree, struct dn_error *error)
+		      const struct dn_tree *tree, struct dn_terms terms, struct dn_error *error)
 {
 	struct dn_pathname point = dn_bundle_mount_point(container, index);
-	const struct dn_mount_record record = {.point = point.text, .tree = *tree, .fuse = true};
+	const struct dn_mount_record record = {.point = point.text,
+					       .tree = *tree,
+					       .terms = terms,
+					       .container = container->state.id,
+					       .fuse = true};
 	int tries = 0, status = dir_make(point, error);
 
 	if (status < 0)
@@ -90,20 +94,22 @@ static int root_mount(const struct dn_container *container, const struct dn_boot
 	image.tree.upper = upper.text;
 	image.tree.consistency = DN_EXCLUSIVE;
 	image.tree.read_only = false;
-	status = tree_mount(container, 0, &image.tree, error);
+	status = tree_mount(container, 0, &image.tree, boot->record.terms, error);
 	return status < 0 ? status : record_confirm(container, error);
 }
 
 static int volumes_mount(const struct dn_container *container,
 			 const struct dn_container_record *record, struct dn_error *error)
 {
+	const struct dn_terms terms = {.weight = record->terms.weight,
+				       .rates = record->terms.rates};
 	int status = 0;
 
 	for (size_t i = 0; !status && i < json_array_size(record->volumes); i++) {
 		struct dn_tree tree;
 
 		dn_volume_tree(dn_container_volume(record, i), &tree);
-		status = tree_mount(container, i + 1, &tree, error);
+		status = tree_mount(container, i + 1, &tree, terms, error);
 	}
 	return status;
 }

@@ -11,6 +11,7 @@ struct dn_container_wishes {
 	json_t *env;	 /* to add */
 	json_t *volumes; /* as in a record */
 	const char *user, *workdir, *network;
+	struct dn_terms terms;
 	bool preload, terminal, interactive, remove_at_exit;
 };
 

@@ -5,14 +5,16 @@
 
 json_t *dn_container_record_to_json(const struct dn_container_record *record)
 {
-	return json_pack("{si, ss, ss, ss, sI, sO, sO, sO, ss, ss, ss, si, sb, sb, sb, sb}",
-			 "version", DN_CONTAINER_VERSION, "id", record->id, "image", record->image,
-			 "image_id", record->image_id, "created", record->created, "command",
-			 record->command, "env", record->env, "volumes", record->volumes, "user",
-			 record->user, "workdir", record->workdir, "network", record->network,
-			 "stop_signal", record->stop_signal, "preload", record->preload, "terminal",
-			 record->terminal, "interactive", record->interactive, "remove_at_exit",
-			 record->remove_at_exit);
+	json_t *json = json_pack(
+		"{si, ss, ss, ss, sI, sO, sO, sO, ss, ss, ss, si, sb, sb, sb, sb}", "version",
+		DN_CONTAINER_VERSION, "id", record->id, "image", record->image, "image_id",
+		record->image_id, "created", record->created, "command", record->command, "env",
+		record->env, "volumes", record->volumes, "user", record->user, "workdir",
+		record->workdir, "network", record->network, "stop_signal", record->stop_signal,
+		"preload", record->preload, "terminal", record->terminal, "interactive",
+		record->interactive, "remove_at_exit", record->remove_at_exit);
+
+	return dn_terms_add(json, &record->terms);
 }
 
 int dn_container_record_check_version(const char *name, const json_t *json, struct dn_error *error)
@@ -65,7 +67,7 @@ int dn_container_record_parse(const char *name, json_t *json, struct dn_containe
 	    strlen(record->id) != DN_TOKEN_BYTES - 1 ||
 	    record->id[strspn(record->id, "0123456789abcdef")] || !holds_strings(record->command) ||
 	    !json_array_size(record->command) || !holds_strings(record->env) ||
-	    !volumes_valid(record))
+	    !volumes_valid(record) || dn_terms_parse(json, &record->terms) < 0)
 		return dn_fail(error, -EBADMSG,
 			       "container '%s' is half removed, or its record is damaged; clear it "
 			       "with `danaus rm`",

@@ -28,6 +28,7 @@ struct dn_container_record {
 	const char *user;   /* USER[:GROUP], by name or number; "" for root */
 	const char *workdir;
 	const char *network;
+	struct dn_terms terms; /* the quota is its root's */
 	int stop_signal;
 	int preload, terminal, interactive, remove_at_exit; /* booleans, as Jansson has them */
 };

@@ -85,13 +85,15 @@ int dn_tree_parse(json_t *json, struct dn_tree *tree)
 
 json_t *dn_mount_record_to_json(const struct dn_mount_record *record)
 {
-	json_auto_t *json = json_pack("{ss, sb, ss, ss*, sI}", "mount_point", record->point, "fuse",
-				      record->fuse, "id", record->id, "origin", record->origin,
-				      "dev", (json_int_t)record->dev);
+	json_auto_t *json =
+		json_pack("{ss, sb, ss, ss*, ss*, sI}", "mount_point", record->point, "fuse",
+			  record->fuse, "id", record->id, "origin", record->origin, "container",
+			  record->container, "dev", (json_int_t)record->dev);
 
 	if (record->holds_image)
 		json_object_set_new(json, "holds_image", json_true());
-	if (json_object_update_new(json, dn_tree_to_json(&record->tree)) < 0 ||
+	if (json_object_update_new(
+		    json, dn_terms_add(dn_tree_to_json(&record->tree), &record->terms)) < 0 ||
 	    (record->tree.snapshots &&
 	     json_object_set_new(json, "snapshots", json_deep_copy(record->tree.snapshots)) < 0))
 		return NULL;
@@ -107,10 +109,11 @@ int dn_mount_record_parse(json_t *json, struct dn_mount_record *record)
 			"id", &record->id, "dev", &dev) < 0)
 		return -EBADMSG;
 	record->origin = json_string_value(json_object_get(json, "origin"));
+	record->container = json_string_value(json_object_get(json, "container"));
 	record->holds_image = json_is_true(json_object_get(json, "holds_image"));
 	record->fuse = fuse;
 	record->dev = (dev_t)dev;
-	return dn_tree_parse(json, &record->tree);
+	return dn_terms_parse(json, &record->terms) ?: dn_tree_parse(json, &record->tree);
 }
 
 static struct dn_pathname record_file(const struct dn_pool *pool, uint32_t slot)

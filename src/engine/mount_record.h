@@ -32,7 +32,10 @@ struct dn_mount_record {
 	const char *origin;
 	const char *point;
 	struct dn_tree tree;
-	bool holds_image; /* the service keeps the tree's image for it */
+	struct dn_terms terms;
+	const char *container; /* the id of one whose mounts share the terms' weight and limits; or
+				  NULL */
+	bool holds_image;      /* the service keeps the tree's image for it */
 	bool fuse;
 	dev_t dev; /* of the kernel's mount */
 };

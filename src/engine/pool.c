@@ -94,6 +94,9 @@ int dn_pool_load(struct dn_pool *pool, struct dn_error *error)
 		return dn_store_damaged(path.text, problem.text, error);
 	if (dn_backend_parse(backend_json, &backend) < 0)
 		return dn_store_damaged(path.text, "it describes no backend", error);
+	if (dn_sched_config_parse(pool->storage, &config.sched) < 0)
+		return dn_store_damaged(path.text, "its scheduler or a limit makes no sense",
+					error);
 	config.memory_bytes = (uint64_t)memory_bytes;
 	config.cache_bytes = (uint64_t)cache_bytes;
 	config.private_ipc = private_ipc;
@@ -127,7 +130,8 @@ int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
 			  (json_int_t)config->memory_bytes, "cache_bytes",
 			  (json_int_t)config->cache_bytes, "private_ipc", config->private_ipc,
 			  "cgroups", cgroups, "backend", dn_backend_to_json(&config->backend));
-	bool whole = !json_object_update_new(json, options_to_json(config));
+	bool whole = !json_object_update_new(
+		json, dn_sched_config_add(options_to_json(config), &config->sched));
 
 	return dn_store_write(dn_pool_state_file(pool, DN_POOL_CONFIG).text,
 			      whole ? json_incref(json) : NULL, error);
@@ -226,15 +230,17 @@ json_t *dn_pool_describe(const struct dn_pool *pool)
 {
 	const struct dn_pool_config *config = &pool->config;
 
-	return json_pack("{ss, ss, so, so?, ss?, so?, sI, sI, si, sb, ss}", "name", pool->name,
-			 "state", dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
-			 dn_backend_describe(&config->backend), "images",
-			 config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
-			 config->cpus, "memory_bytes",
-			 config->memory_bytes ? json_integer((json_int_t)config->memory_bytes)
-					      : NULL,
-			 "cache_bytes", (json_int_t)config->cache_bytes, "passthrough_bytes",
-			 (json_int_t)config->passthrough_bytes, "hang_timeout_s",
-			 config->hang_timeout_s, "pin_threads", config->pin_threads, "ipc",
-			 config->private_ipc ? "private" : "host");
+	json_t *json = json_pack(
+		"{ss, ss, so, so?, ss?, so?, sI, sI, si, sb, ss}", "name", pool->name, "state",
+		dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
+		dn_backend_describe(&config->backend), "images",
+		config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
+		config->cpus, "memory_bytes",
+		config->memory_bytes ? json_integer((json_int_t)config->memory_bytes) : NULL,
+		"cache_bytes", (json_int_t)config->cache_bytes, "passthrough_bytes",
+		(json_int_t)config->passthrough_bytes, "hang_timeout_s", config->hang_timeout_s,
+		"pin_threads", config->pin_threads, "ipc",
+		config->private_ipc ? "private" : "host");
+
+	return dn_sched_config_describe(json, &config->sched);
 }

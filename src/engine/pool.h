@@ -11,6 +11,7 @@
 #include "engine/backend.h"
 #include "engine/places.h"
 #include "engine/store.h"
+#include "engine/terms.h"
 
 enum dn_limit {
 	DN_LIMIT_CPUS,
@@ -26,6 +27,7 @@ struct dn_pool_config {
 	struct dn_writeback_config writeback;
 	uint64_t passthrough_bytes; /* the largest file whose pages clones share */
 	unsigned hang_timeout_s;    /* 0 for never */
+	struct dn_sched_config sched;
 	bool private_ipc;
 	bool share_cpus;
 	bool pin_threads;

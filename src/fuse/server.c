@@ -17,6 +17,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "common/account.h"
 #include "common/cleanup.h"
 #include "common/log.h"
 #include "common/pulse.h"
@@ -149,6 +150,18 @@ static int device_watch(struct dn_fuse *fuse, int device, int operation)
 	return epoll_ctl(fuse->events, operation, device, &readable) < 0 ? -errno : 0;
 }
 
+/* The request whose answer waits until the thread's tab is paid; 0 for none. */
+static _Thread_local uint64_t billed;
+
+/* A lock is answered under the arbiter's lock, and must not wait for a limit anyway. */
+static uint64_t bill_of(const struct fuse_in_header *request)
+{
+	return request->opcode == FUSE_SETLK || request->opcode == FUSE_SETLKW ||
+			       request->opcode == FUSE_GETLK
+		       ? 0
+		       : request->unique;
+}
+
 /* Serves a request, if one is waiting. Returns its size, or -errno. */
 static ssize_t request_serve(struct dn_fuse *fuse)
 {
@@ -168,6 +181,7 @@ static ssize_t request_serve(struct dn_fuse *fuse)
 	device_watch(fuse, fuse->device, EPOLL_CTL_MOD);
 	if (!--fuse->idle)
 		thread_add(fuse);
+	billed = bill_of(message.mem);
 	dn_fuse_serve(&fuse->mount, fuse->session, &message);
 	fuse->idle++;
 	if (large)
@@ -238,6 +252,8 @@ static ssize_t device_write(int device, struct iovec *parts, int count, void *mo
 
 	if (fuse->offer && count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out))
 		answer_widen(fuse, parts[1].iov_base);
+	if (billed && ((const struct fuse_out_header *)parts[0].iov_base)->unique == billed)
+		dn_account_pay();
 	dn_fuse_reply_amend(parts, count);
 	return writev(device, parts, count);
 }

@@ -11,6 +11,7 @@
 #include "engine/formats.h"
 #include "engine/wait.h"
 #include "libservices/cache/ledger.h"
+#include "service/accounts.h"
 #include "service/fs.h"
 #include "service/instance.h"
 
@@ -63,6 +64,7 @@ int dn_request_drain(struct dn_control_call *call)
 		return dn_control_malformed(call);
 	dn_log("draining");
 	call->connection->drained = true;
+	dn_accounts_excuse_all(call->service);
 	if (!dn_calls_drain() && formats)
 		return dn_fail(
 			&call->error, -EBUSY,

@@ -119,6 +119,9 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 					  .ceph = config->ceph ? ceph : (struct dn_ceph_config){0},
 					  .keeper = fs->service->keeper,
 				  });
+	/* Above the owner's, so that holds wait in no queue. */
+	if (dn_sched_wrap(fs->service->sched, &backend) < 0)
+		return dn_fail(error, -ENOMEM, "out of memory");
 	fs->backend = backend;
 	eviction_conclude(fs);
 	return 0;

@@ -9,7 +9,9 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "engine/events.h"
+#include "service/accounts.h"
 #include "service/images.h"
+#include "service/quotas.h"
 
 /* How long to wait for another request to let go of an instance. */
 #define HOLD_TIMEOUT_MS 3000
@@ -63,6 +65,7 @@ static int instance_list(struct dn_instance *instance, struct dn_error *error)
 			       "another pool",
 			       DN_MOUNTS_MAX);
 	instance->held_for = "mounting";
+	dn_accounts_join(instance);
 	service->instances[instance->slot] = instance;
 	return 0;
 }
@@ -76,6 +79,7 @@ static void instance_forget(struct dn_instance *instance)
 	dn_hold_forget(service->keeper, instance->record.id);
 	pthread_mutex_lock(&service->lock);
 	service->instances[instance->slot] = NULL;
+	dn_accounts_leave(instance);
 	pthread_cond_broadcast(&service->changed);
 	pthread_mutex_unlock(&service->lock);
 	instance_free(instance);
@@ -138,7 +142,15 @@ static void instance_unhold(struct dn_instance *instance)
 	DN_GUARD(&instance->service->lock);
 
 	instance->held_for = NULL;
+	dn_accounts_set_excused(instance, false);
 	pthread_cond_broadcast(&instance->service->changed);
+}
+
+static int layers_join(struct dn_instance *instance, struct dn_error *error)
+{
+	int status = dn_quotas_enforce(&instance->stack, instance->record.terms.quota_bytes, error);
+
+	return status < 0 ? status : dn_stack_join(&instance->stack, error);
 }
 
 static int instance_build(struct dn_instance *instance, struct dn_control_call *call)
@@ -158,8 +170,10 @@ static int instance_build(struct dn_instance *instance, struct dn_control_call *
 	 * kernel's mount is still there to be served. */
 	if (!status)
 		status = dn_control_superseded(call);
+	if (!status && record->terms.sets_quota)
+		status = dn_quotas_set(&instance->stack, record->terms.quota_bytes, error);
 	if (!status)
-		status = dn_stack_join(&instance->stack, error);
+		status = layers_join(instance, error);
 	if (!status)
 		status = table_enter(instance, false, error);
 	if (!status && record->fuse)
@@ -228,6 +242,7 @@ int dn_instance_hold(struct dn_service *service, dn_instance_match *match, const
 			return -ENXIO;
 		if (!found->held_for) {
 			found->held_for = "unmounting";
+			dn_accounts_set_excused(found, true);
 			*instance = found;
 			return 0;
 		}
@@ -315,7 +330,7 @@ static void instance_resume(struct dn_instance *instance)
 				   &error);
 
 	if (!status)
-		status = dn_stack_join(&instance->stack, &error);
+		status = layers_join(instance, &error);
 	if (!status)
 		status = table_enter(instance, true, &error);
 	if (status < 0) {
@@ -349,6 +364,7 @@ static int instance_load(struct dn_service *service, uint32_t slot, struct dn_er
 
 	DN_GUARD(&service->lock);
 
+	dn_accounts_join(instance);
 	service->instances[slot] = instance;
 	return 0;
 }

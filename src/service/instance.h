@@ -15,6 +15,7 @@ struct dn_instance {
 	uint32_t slot;
 	json_t *storage; /* holds the record's strings */
 	struct dn_mount_record record;
+	dn_account account;
 
 	/* The holder's. */
 	struct dn_stack stack;
@@ -23,6 +24,7 @@ struct dn_instance {
 	/* The holder changes these under the service's lock. */
 	const char *held_for; /* what `status` calls it meanwhile; NULL if nobody holds it */
 	struct dn_fuse *fuse; /* NULL if there is none, or no longer */
+	bool excused;	      /* from its account's limits */
 	bool failed;	      /* its layers could not be opened again after a restart */
 };
 

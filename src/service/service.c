@@ -9,6 +9,7 @@
 #include "engine/handover.h"
 #include "engine/memory.h"
 #include "ring/attach.h"
+#include "service/accounts.h"
 #include "service/fs.h"
 #include "service/instance.h"
 
@@ -74,6 +75,8 @@ int dn_service_init(struct dn_service *service, const char *pool, struct dn_erro
 		status = formats_adopt(&service->pool, error);
 	if (!status)
 		status = pulse_start(service, error);
+	if (!status)
+		status = dn_accounts_start(service, error);
 	if (!status)
 		status = dn_instances_load(service, error);
 	return status < 0 ? status : dn_fs_load_all(service, error);

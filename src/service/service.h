@@ -14,6 +14,7 @@ struct dn_service {
 	struct dn_pool pool;
 	struct dn_keeper *keeper;
 	uint32_t restarts;
+	struct dn_sched *sched;
 
 	/* Set while starting, and constant once ready. */
 	struct dn_arena *arena;

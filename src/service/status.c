@@ -2,6 +2,7 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/pulse.h"
+#include "service/accounts.h"
 #include "service/control.h"
 #include "service/instance.h"
 #include "service/privileges.h"
@@ -29,7 +30,8 @@ static json_t *instance_describe(const struct dn_instance *instance)
 	json_object_del(mount, "snapshots");
 	json_object_del(mount, "origin");
 	json_object_set_new(mount, "state", json_string(instance_state(instance)));
-	return mount;
+	json_object_set_new(mount, "usage", dn_accounts_describe(instance));
+	return dn_terms_describe(mount, &instance->record.terms);
 }
 
 static json_t *mounts_describe(const struct dn_service *service)

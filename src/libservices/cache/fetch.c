@@ -147,6 +147,8 @@ bool cache_fetch_await(struct node *node, uint64_t first, uint64_t end)
 	if (!fill)
 		return false;
 	if (cache_crew_cancel(&node->cache->readers, &fill->job)) {
+		DN_ON_ACCOUNT(fill->job.account);
+
 		fill_run(fill);
 		free(fill);
 	} else {
@@ -194,7 +196,8 @@ static uint64_t history(const struct node *node, uint64_t page, uint64_t max)
 static struct window window_plan(const struct node *node, uint64_t first, uint64_t end,
 				 uint64_t domain)
 {
-	uint64_t max = dn_min(WINDOW_MAX_PAGES, node->cache->pool.frame_count / 16);
+	uint64_t max = dn_min(dn_min(WINDOW_MAX_PAGES, node->cache->pool.frame_count / 16),
+			      dn_account_read_ahead(dn_account_current()) / DN_PAGE_BYTES);
 	uint64_t ahead = WINDOW_GROWTH * history(node, first, max / WINDOW_GROWTH);
 
 	if (ahead == WINDOW_GROWTH * first)
@@ -239,6 +242,15 @@ static bool window_next(struct node *node, struct window *window, struct fill *f
 	return true;
 }
 
+/* The reader pays now for what the crew will fetch. */
+static void fill_foresee(const struct fill *fill)
+{
+	uint64_t start = fill->first * DN_PAGE_BYTES, lower_size = fill->node->lower_size;
+
+	if (start < lower_size)
+		dn_account_defer(1, dn_min(fill->end * DN_PAGE_BYTES, lower_size) - start);
+}
+
 static void window_submit(struct node *node, struct window *window)
 {
 	struct fill planned, *fill;
@@ -248,6 +260,7 @@ static void window_submit(struct node *node, struct window *window)
 			return;
 		*fill = planned;
 		DL_APPEND(node->fills, fill);
+		fill_foresee(fill);
 		cache_crew_submit(&node->cache->readers, &fill->job);
 	}
 }

@@ -120,6 +120,25 @@ static void attr_advance(struct node *node, uint64_t end, unsigned dirtied)
 	cache_record_update(node, DN_SET_MTIME);
 }
 
+/* Puts what write-back will have to do for these pages on the writer's tab. A run of unsent pages
+ * takes one call, and another for each bounce buffer that it reaches. */
+static void sending_foresee(const struct piece *piece, const struct block *block, uint16_t pages)
+{
+	uint16_t fresh = pages & ~(block ? block->unsent : 0);
+
+	if (!fresh)
+		return;
+
+	unsigned first = __builtin_ctz(fresh);
+	bool joins = (piece->number * DN_BLOCK_PAGES + first) % BOUNCE_PAGES;
+
+	if (joins && !first)
+		block = cache_block_find(&piece->node->file, piece->number - 1);
+	joins = joins && block &&
+		block->unsent >> (first + DN_BLOCK_PAGES - 1) % DN_BLOCK_PAGES & 1;
+	dn_account_defer(!joins, __builtin_popcount(fresh) * DN_PAGE_BYTES);
+}
+
 static int piece_apply(struct piece *piece, struct block *block)
 {
 	struct node *node = piece->node;
@@ -133,6 +152,7 @@ static int piece_apply(struct piece *piece, struct block *block)
 		return room_await(piece, __builtin_popcount(placed));
 	if (dirtied && !cache_writeback_charge(node->cache, __builtin_popcount(dirtied)))
 		return room_await(piece, 0);
+	sending_foresee(piece, block, pages);
 	if (placed)
 		block = pages_place(piece, block, placed);
 	if (pages & ~placed)

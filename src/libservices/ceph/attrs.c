@@ -4,6 +4,7 @@
  * Where the contract promises that a change needs no commit, we flush it at once.
  */
 #include <linux/limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -178,6 +179,16 @@ int cfs_setxattr(struct dn_layer *self, struct dn_node *node, const char *name, 
 	if (!status && sets_mode)
 		status = cfs_getattr(self, node, &after);
 	return status || after.mode == before.mode ? status : cfs_fsync(self, node);
+}
+
+int dn_ceph_set_quota(struct dn_layer *layer, struct dn_node *dir, uint64_t bytes)
+{
+	struct cfs_layer *cfs = cfs_of(layer);
+	char text[24];
+	int size = snprintf(text, sizeof(text), "%llu", (unsigned long long)bytes);
+
+	return cfs_result(cfs, ceph_ll_setxattr(cfs->mount, cfs_node_of(dir)->inode,
+						DN_CEPH_QUOTA_XATTR, text, size, 0, cfs->self));
 }
 
 int cfs_removexattr(struct dn_layer *self, struct dn_node *node, const char *name)

@@ -37,6 +37,12 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
  * the cluster without limit. Gives -EPERM if the session is another Ceph user's. */
 int dn_ceph_evict(const struct dn_ceph_config *config, struct dn_error *error);
 
+/* Anybody may read it through the layer, in decimal. */
+#define DN_CEPH_QUOTA_XATTR "ceph.quota.max_bytes"
+
+/* Of a directory of a ceph libservice itself; 0 lifts it. Gives -EACCES if the key may not. */
+int dn_ceph_set_quota(struct dn_layer *layer, struct dn_node *dir, uint64_t bytes);
+
 enum dn_ceph_file {
 	DN_CEPH_SETTINGS, /* a configuration or a key, or a directory of them */
 	DN_CEPH_LOG,

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/account.h"
 #include "common/pulse.h"
 #include "service/back/members.h"
 #include "service/files/locks.h"
@@ -263,6 +264,7 @@ void dn_member_serve(void *context, const struct dn_ring_job *job)
 		s.reply.result = -EINVAL;
 	else
 		s.reply.result = name_count < 0 ? serve_plain(&s) : copy_and_serve(&s, name_count);
+	dn_account_pay();
 	dn_ring_reply(job, &s.reply);
 	dn_call_finish(&s.call);
 	dn_pulse_call_end();
