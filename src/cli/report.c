@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/account.h"
 #include "common/util.h"
 #include "engine/fs_record.h"
 #include "engine/units.h"
@@ -85,6 +86,37 @@ json_t *dn_report_backend(const json_t *pool)
 	return json_sprintf("%s:%s", text_of(backend, "type"), text_of(backend, "path"));
 }
 
+/* Those that are not the defaults, as options. */
+static void terms_print(FILE *stream, const json_t *terms)
+{
+	json_int_t weight = json_integer_value(json_object_get(terms, "weight"));
+	json_int_t iops = json_integer_value(json_object_get(terms, "iops"));
+	json_int_t bandwidth = json_integer_value(json_object_get(terms, "bandwidth_bytes"));
+	json_int_t quota = json_integer_value(json_object_get(terms, "quota_bytes"));
+
+	if (weight > DN_WEIGHT_DEFAULT)
+		fprintf(stream, " --weight %lld", weight);
+	if (iops)
+		fprintf(stream, " --iops %lld", iops);
+	if (bandwidth)
+		fprintf(stream, " --bandwidth %s", dn_size_format((uint64_t)bandwidth).text);
+	if (quota)
+		fprintf(stream, " --quota %s", dn_size_format((uint64_t)quota).text);
+}
+
+json_t *dn_report_scheduler(const json_t *pool)
+{
+	char text[128] = "";
+	FILE *stream = fmemopen(text, sizeof(text) - 1, "w");
+
+	if (!stream)
+		return NULL;
+	fputs(text_of(pool, "scheduler"), stream);
+	terms_print(stream, pool);
+	fclose(stream);
+	return json_string(text);
+}
+
 /* In the words of the options that made it. */
 static json_t *tree_cell(const json_t *mount)
 {
@@ -112,6 +144,7 @@ static json_t *tree_cell(const json_t *mount)
 		fprintf(stream, " --lower-service %s", lower_service);
 	if (json_is_false(json_object_get(mount, "fuse")))
 		fprintf(stream, " --no-fuse");
+	terms_print(stream, mount);
 	fclose(stream);
 
 	json_t *cell = json_string(text);

@@ -17,3 +17,4 @@ int dn_report_services(const json_t *services);
 json_t *dn_report_text(const json_t *object, const char *key);
 json_t *dn_report_size(const json_t *object, const char *key);
 json_t *dn_report_backend(const json_t *pool);
+json_t *dn_report_scheduler(const json_t *pool);

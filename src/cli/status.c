@@ -119,6 +119,7 @@ static int report_print(const json_t *report)
 	row_add(rows, "Backend:", dn_report_backend(report));
 	row_add(rows, "Cores:", dn_report_text(report, "cpus"));
 	row_add(rows, "Memory:", dn_report_size(report, "memory_bytes"));
+	row_add(rows, "Scheduler:", dn_report_scheduler(report));
 	row_add(rows, "IPC:", dn_report_text(report, "ipc"));
 	row_add(rows, "Service:",
 		json_sprintf("pid %lld, %lld restarts", figure(report, "service", "pid"),

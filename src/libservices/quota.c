@@ -322,7 +322,11 @@ static int quota_statfs(struct dn_layer *self, struct statvfs *usage)
 
 	uint64_t left = (limit - dn_min(limit, quota->used_bytes)) / REPORT_BLOCK_BYTES;
 
-	usage->f_bavail = dn_min(left, usage->f_bavail * usage->f_frsize / REPORT_BLOCK_BYTES);
+	/* A cluster without a manager reports a size of 0. */
+	usage->f_bavail =
+		usage->f_blocks
+			? dn_min(left, usage->f_bavail * usage->f_frsize / REPORT_BLOCK_BYTES)
+			: left;
 	usage->f_bfree = left;
 	usage->f_blocks = limit / REPORT_BLOCK_BYTES;
 	usage->f_bsize = usage->f_frsize = REPORT_BLOCK_BYTES;

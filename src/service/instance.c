@@ -242,7 +242,6 @@ int dn_instance_hold(struct dn_service *service, dn_instance_match *match, const
 			return -ENXIO;
 		if (!found->held_for) {
 			found->held_for = "unmounting";
-			dn_accounts_set_excused(found, true);
 			*instance = found;
 			return 0;
 		}
@@ -262,6 +261,9 @@ bool dn_instance_detached(const struct dn_instance *instance)
 
 int dn_instance_close(struct dn_instance *instance, bool force)
 {
+	pthread_mutex_lock(&instance->service->lock);
+	dn_accounts_set_excused(instance, true);
+	pthread_mutex_unlock(&instance->service->lock);
 	if (!instance->in_table)
 		return 0;
 	return dn_files_mount_close(instance->service->files, instance->slot, force);

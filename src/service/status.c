@@ -86,12 +86,14 @@ static json_t *fs_describe(const struct dn_fs *fs, struct dn_cache_stats *total)
 	total->flushed_bytes += stats.flushed_bytes;
 	dn_store_make_acceptable(trouble.text);
 	return json_pack(
-		"{ss, ss, ss?, so, so?, si, so?}", "name", fs->name, "state", states[fs->state],
-		"trouble", *trouble.text ? trouble.text : NULL, "backend",
+		"{ss, ss, ss?, so, so?, si, so?, so?}", "name", fs->name, "state",
+		states[fs->state], "trouble", *trouble.text ? trouble.text : NULL, "backend",
 		dn_backend_describe(&config->backend), "memory_bytes",
 		config->memory_bytes ? json_integer((json_int_t)config->memory_bytes) : NULL,
 		"writeback_age_ms", config->writeback.age_ms ?: DN_WRITEBACK_AGE_DEFAULT_MS,
-		"cache", fs->state == DN_FS_RUNNING ? cache_describe(&stats) : NULL);
+		"cache", fs->state == DN_FS_RUNNING ? cache_describe(&stats) : NULL, "window",
+		fs->state == DN_FS_RUNNING ? json_integer(dn_sched_window_calls(fs->backend))
+					   : NULL);
 }
 
 static json_t *services_describe(const struct dn_service *service)

@@ -48,7 +48,9 @@ def test_a_write_past_the_quota_fails_at_once_and_deleting_makes_room(
     ceph_backend.put("lower", {"dir/old": bytes(8 * MIB)})
     pool = Pool(site, ceph_backend)
     point = pool.mount(*KINDS[kind], "--quota", "4M")
-    assert pool.mounts()[point]["quota_bytes"] == df(pool, point)[0] == 4 * MIB
+    size, _, available = df(pool, point)
+    assert pool.mounts()[point]["quota_bytes"] == size == 4 * MIB
+    assert available > 3 * MIB
     wait_until(
         lambda: os.getxattr(ceph_backend.root / "upper", QUOTA) == b"%d" % (4 * MIB), "Ceph has it"
     )

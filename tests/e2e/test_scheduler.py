@@ -156,7 +156,7 @@ def test_the_window_holds_calls_back_from_a_backend_that_is_stuck(site: Site, di
     for writer in writers:
         writer.finish()
     assert usage(pool, point)["queued_ms"] > 0
-    assert pool.status()["window"] == 1
+    assert pool.status()["services"][0]["window"] == 1
 
 
 def test_a_throttled_mount_holds_nothing_up(site: Site, dir_backend: Backend) -> None:

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/cleanup.h"
 #include "libservices/forward.h"
 #include "libservices/sched/state.h"
 #include "libservices/sched/window.h"
@@ -179,6 +180,14 @@ static void scheduled_destroy(struct dn_layer *self)
 	DN_FORWARD(self, destroy);
 	sched_window_destroy(&scheduled_of(self)->window);
 	free(scheduled_of(self));
+}
+
+unsigned dn_sched_window_calls(struct dn_layer *layer)
+{
+	struct window *window = &scheduled_of(layer)->window;
+	DN_GUARD(&window->gate.lock);
+
+	return window->width.usual;
 }
 
 int dn_sched_wrap(struct dn_sched *sched, struct dn_layer **backend)

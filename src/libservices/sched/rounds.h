@@ -17,7 +17,9 @@
 #include "common/account.h"
 
 enum {
-	ROUND_COST = 8, /* the credit of the lightest account that waits */
+	/* The credit of the lightest account that waits. More would serve the heaviest in bursts,
+	 * which it may have too few calls to fill. */
+	ROUND_COST = 1,
 };
 
 struct ticket {

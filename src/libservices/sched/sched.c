@@ -7,7 +7,7 @@
 
 /* A limited reader pays for a read-ahead window at once, and should wait only this part of a
  * second. */
-#define READ_AHEAD_PER_SECOND 8
+#define READ_AHEAD_PER_SECOND 16
 
 struct dn_sched *dn_sched_create(const struct dn_sched_config *config)
 {

@@ -63,6 +63,9 @@ void dn_sched_destroy(struct dn_sched *sched);
  * memory, it destroys that at once, and leaves NULL. Returns 0 or -ENOMEM. */
 int dn_sched_wrap(struct dn_sched *sched, struct dn_layer **backend);
 
+/* How many calls such a libservice lets in while accounts compete. It waits for no backend. */
+unsigned dn_sched_window_calls(struct dn_layer *layer);
+
 /* An account that is not open has the default weight, no share and no limits of its own. */
 void dn_sched_open(struct dn_sched *sched, dn_account account, uint32_t weight,
 		   struct dn_rates rates);

@@ -7,6 +7,8 @@
 
 /* A backend that was slow for a while must not leave an account in debt for long after. */
 #define TIME_DEBT_MAX_NS (2 * DN_NS_PER_S)
+/* Under a low limit a round takes long, and more credit would shut the others out for seconds. */
+#define ROUNDS_CARRIED 8
 
 struct payer {
 	struct gate_waiter waiter;
@@ -50,9 +52,7 @@ void sched_toll_init(struct dn_sched *sched)
 {
 	static const struct gate_ops ops = {pool_paid_ns, pool_charge};
 
-	/* Under a low limit a round takes long, and more credit would shut the others out for
-	 * seconds. */
-	sched_gate_init(&sched->toll, &ops, sched->policy == DN_POLICY_FIFO, 1);
+	sched_gate_init(&sched->toll, &ops, sched->policy == DN_POLICY_FIFO, ROUNDS_CARRIED);
 	pthread_cond_init(&sched->excused, NULL);
 }
 

@@ -25,7 +25,7 @@
 enum {
 	SCHED_CORES = 64, /* further ones share these cores' state */
 	WINDOW_CORE_CALLS = 64,
-	WINDOW_ROUNDS_CARRIED = 32,
+	WINDOW_ROUNDS_CARRIED = 128,
 };
 
 struct window_core {
