@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import signal
+import tarfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -230,13 +231,6 @@ except OSError as error:
 """
 
 
-# Hiding a lower file takes a new file, and perhaps a copy of its directory.
-UNDELETABLE = {
-    "files": {"changed", "gone", "dir/sub/gone", "untouched/gone"},
-    "cluster": {"dir/sub/gone", "untouched/gone"},
-}
-
-
 @pytest.mark.parametrize("limit", ["bytes", "files", "cluster", "disk"])
 def test_a_full_backend_refuses_writes_and_still_deletes(
     request: pytest.FixtureRequest, site: Site, cluster: Cluster, limit: str
@@ -271,9 +265,10 @@ def test_a_full_backend_refuses_writes_and_still_deletes(
                     assert said == f"{wanted}\n"
         for point in points:
             said = pool.run("sh", "-c", "exec 3< held; rm -r *", cwd=point, check=False).stderr
-            left = {str(path.relative_to(point)) for path in point.rglob("*") if path.is_file()}
-            assert left == (UNDELETABLE.get(limit, set()) if point == points[0] else set())
-            assert said.count(os.strerror(wanted)) == len(left)
+            # Only a changed attribute lets a union take the whiteouts out of a directory.
+            stays = ["dir"] if limit == "cluster" and point == points[0] else []
+            assert [path.name for path in point.rglob("*")] == stays
+            assert said.count(os.strerror(wanted)) == len(stays)
         if limit == "cluster":
             (points[2] / "f").touch()
             for command in "mv f g", "ln f g", "ln -s f g", "setfattr -n user.a f":
@@ -287,6 +282,12 @@ def test_a_full_backend_refuses_writes_and_still_deletes(
             lambda: not pool.run("sh", "-c", "echo x > f; sync f", cwd=point, check=False).stderr,  # noqa: B023
             "there is room again",
         )
+    pool.umount(points[0])
+    site.danaus("check", pool.name, *Union.FLAGS)
+    site.danaus("flatten", pool.name, "out.tar", *Union.FLAGS)
+    with tarfile.open(site.dir / "out.tar") as archive:
+        assert ".wh.untouched" in {Path(name).name for name in archive.getnames()}
+    assert [path.name for path in pool.mount(*Union.FLAGS).rglob("*") if path.is_file()] == ["f"]
 
 
 def test_a_mount_that_the_cluster_does_not_answer_is_undone(

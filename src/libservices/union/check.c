@@ -192,7 +192,8 @@ static int check_layer(struct union_checker *checker)
 			return status;
 	}
 	if (status || (status = check_work(checker)) || (status = union_index_load(checker->fs)) ||
-	    (status = union_check_tree(checker)) || (status = union_check_copies(checker)))
+	    (status = union_tombstones_load(checker->fs)) || (status = union_check_tree(checker)) ||
+	    (status = union_check_copies(checker)))
 		return status;
 	return union_check_names(checker);
 }

@@ -47,7 +47,7 @@ static int find_natural_origin(struct union_checker *checker, const struct place
 
 	union_origin_free(*origin);
 	*origin = NULL;
-	if (status || !S_ISDIR(hit.ref.attr.mode) ||
+	if (status || !S_ISDIR(hit.ref.attr.mode) || union_tombstones_hide(fs, place->base, name) ||
 	    union_name_set_find(&checker->merged, union_checker_key(hit.id, &room)))
 		return status == -ENOENT ? 0 : status;
 	status = union_io_exists(fs->upper, place->dir, union_name_whiteout(name, &room));

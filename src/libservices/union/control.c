@@ -10,7 +10,6 @@
 
 #include "libservices/union/internal.h"
 
-#define MAGIC "danaus-union "
 #define LOWER_KEY "lower "
 #define DEFAULT_ACL "system.posix_acl_default"
 #define DIGEST_DIGITS 16
@@ -98,7 +97,7 @@ static int compose(const struct dn_union_config *config, char **text)
 
 	if (!out)
 		return -ENOMEM;
-	fprintf(out, MAGIC "%d\n", UNION_FORMAT_VERSION);
+	fprintf(out, UNION_FORMAT_MAGIC "%d\n", UNION_FORMAT_VERSION);
 	status = describe_lowers(config, out);
 	return fclose(out) && !status ? -ENOMEM : status;
 }
@@ -137,7 +136,7 @@ int union_control_write(struct union_fs *fs, const struct dn_union_config *confi
 	UNION_REF(file, fs->upper);
 	int status = draft_write(fs, config, &file, fs->work, UNION_FORMAT_NAME);
 
-	if (status)
+	if (status || (status = union_tombstones_copy(fs, file.node)))
 		return status;
 	status = union_io_remove(fs->upper, fs->control, UNION_FORMAT_TWIN_NAME);
 	if ((status && status != -ENOENT) ||
@@ -231,14 +230,14 @@ int union_control_compare(struct union_fs *fs, const struct dn_union_config *con
 
 	if (status && status != -EUCLEAN)
 		return failed(error, status, "read the format file of");
-	if (status || !union_has_prefix(text, MAGIC))
+	if (status || !union_has_prefix(text, UNION_FORMAT_MAGIC))
 		return union_control_damaged(error);
-	version = strtoul(text + strlen(MAGIC), &rest, 10);
-	if (version > UNION_FORMAT_VERSION)
+	version = strtoul(text + strlen(UNION_FORMAT_MAGIC), &rest, 10);
+	if (version > UNION_FORMAT_VERSION_TOMBSTONES)
 		return dn_fail(error, -EPROTONOSUPPORT,
 			       "the upper layer has format version %lu, and this danaus knows only "
-			       "version %d; use a newer danaus",
-			       version, UNION_FORMAT_VERSION);
+			       "those up to %d; use a newer danaus",
+			       version, UNION_FORMAT_VERSION_TOMBSTONES);
 	if (!version || *rest != '\n')
 		return union_control_damaged(error);
 	return compare_lowers(rest + 1, config, error);

@@ -427,9 +427,12 @@ int union_fsync(struct dn_layer *self, struct dn_node *file)
 {
 	struct union_fs *fs = union_of(self);
 	struct union_node *node = union_node_of(file);
+	int status = !self->read_only && node && node->type == S_IFDIR && !node->plain
+			     ? union_tombstones_sync(fs)
+			     : 0;
 
-	if (self->read_only || (node && !node->upper))
-		return 0;
+	if (status || self->read_only || (node && !node->upper))
+		return status;
 	/* With every page durable, unsettled blocks are as safe as settled ones. */
 	if (!node)
 		return sync_layer(fs);

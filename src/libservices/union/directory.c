@@ -39,7 +39,8 @@ int union_dir_merge(struct union_fs *fs, struct dn_node *upper, struct union_ori
 	if (!status && base)
 		status = union_base_list(&fs->base, base, &below);
 	UNION_EACH(entry, &below) {
-		if (!status && !is_covered(&upper_names, entry->name))
+		if (!status && !is_covered(&upper_names, entry->name) &&
+		    !union_tombstones_hide(fs, base, entry->name))
 			status = union_listing_add(listing, entry->name, entry->ino, entry->type);
 	}
 	return status;

@@ -160,7 +160,7 @@ static bool may_differ(struct flattener *flattener, const struct frame *frame,
 	if (!frame->in_place || child->in_upper)
 		return true;
 	if (child->type == S_IFDIR)
-		return index->count || flattener->linked.count;
+		return index->count || flattener->linked.count || flattener->fs->tombstones.any;
 	return union_index_find_id(index, child->ino, &copy) || linked_find(flattener, child->ino);
 }
 
@@ -219,7 +219,8 @@ static int walk(struct flattener *flattener, struct frame *frame)
 		return failed(flattener, status, frame->path);
 	if (dir->upper || !frame->in_place)
 		status = write_dir(flattener, frame);
-	if (!status && frame->in_place && dir->upper && dir->origin && flattener->tar)
+	if (!status && frame->in_place && (dir->upper || flattener->fs->tombstones.any) &&
+	    dir->origin && flattener->tar)
 		status = write_whiteouts(flattener, frame, &entries);
 	UNION_EACH(entry, &entries) {
 		if (!status && may_differ(flattener, frame, entry) &&

@@ -8,7 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define UNION_FORMAT_MAGIC "danaus-union "
 #define UNION_FORMAT_VERSION 1
+#define UNION_FORMAT_VERSION_TOMBSTONES 2 /* from a layer's first tombstone on */
 #define UNION_LOWERS_MAX 32767
 
 #define UNION_WHITEOUT_PREFIX ".wh."

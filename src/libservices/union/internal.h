@@ -6,7 +6,8 @@
  * Each change becomes visible by one call on the upper layer, and the calls before that one show
  * nothing. The few that cannot be arranged so go through the journal.
  *
- * Locks, in order: claims on names; one node's lock; the mutexes, under which no layer is called.
+ * Locks, in order: claims on names; one node's lock; the tombstones' file lock; the mutexes, under
+ * which no layer is called.
  */
 #pragma once
 
@@ -132,6 +133,17 @@ struct union_claim_queue {
 	struct union_claims *queue; /* those held and those waiting, oldest first */
 };
 
+struct union_tombstones {
+	atomic_bool any;
+	pthread_mutex_t mutex;
+	struct union_name_set set; /* guarded by mutex */
+
+	pthread_mutex_t file_lock; /* guards the rest */
+	struct dn_node *file;	   /* the format file, once it has been needed */
+	uint64_t end;
+	bool synced;
+};
+
 struct union_fs {
 	struct dn_layer layer;
 	struct dn_layer *upper; /* or NULL */
@@ -145,6 +157,7 @@ struct union_fs {
 	struct union_nodes nodes;
 	struct union_index index;
 	struct union_claim_queue claims;
+	struct union_tombstones tombstones;
 	atomic_uint layer_failures; /* of fsyncs of the whole upper layer */
 	atomic_bool broken; /* a change is stuck half-way, until the next mount finishes it */
 };
@@ -284,6 +297,16 @@ int union_index_unlink(struct union_fs *fs, uint64_t id, const char *suffix);
 /* Removes all that the index has for a file or a directory. */
 int union_index_discard(struct union_fs *fs, uint64_t id, const struct union_record *record);
 
+/* tombstones.c. dir is the directory of the base that has the name. */
+
+int union_tombstones_load(struct union_fs *fs);
+void union_tombstones_free(struct union_fs *fs);
+bool union_tombstones_hide(struct union_fs *fs, const struct union_origin *dir, const char *name);
+int union_tombstones_add(struct union_fs *fs, const struct union_origin *dir, const char *name);
+int union_tombstones_sync(struct union_fs *fs);
+/* Gives them to a new format file, which has its text. */
+int union_tombstones_copy(struct union_fs *fs, struct dn_node *draft);
+
 /* claims.c */
 
 /* Waits until all of them can be had. Gives -EIO if the union is broken. */
@@ -314,6 +337,8 @@ struct union_entry {
 	const char *name;
 	struct union_node *node; /* NULL if there is none */
 	bool in_upper;
+	int no_room;	     /* -errno, if a removal could not copy the directory up */
+	bool spares_copy;    /* a removal is not durable, so the file's copy must stay */
 	struct dn_attr attr; /* only for a plain node */
 	const char *stored;  /* its name in the upper layer */
 	struct union_name room;
@@ -356,7 +381,8 @@ int union_copy_up_dir(struct union_fs *fs, struct union_node *dir);
 /* Gives a new upper layer's root the attributes of the base's. */
 int union_copy_up_root(struct union_fs *fs);
 
-/* links.c. The caller claims the entry, and its directory has been copied up. */
+/* links.c. The caller claims the entry, and its directory has been copied up, unless it is to be
+ * removed and there was no room. */
 
 /* The link count of a file with an origin. The caller holds its lock. */
 uint32_t union_links_count(const struct union_node *node, uint32_t copy_links);

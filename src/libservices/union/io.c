@@ -9,8 +9,6 @@
 #include "common/util.h"
 #include "libservices/union/listing.h"
 
-#define SMALL_FILE_BYTES (16 * DN_MIB)
-
 void *union_scoped_alloc(size_t size)
 {
 	return malloc(size);
@@ -112,7 +110,7 @@ int union_io_load(struct dn_layer *layer, struct dn_node *dir, const char *name,
 	*text = NULL;
 	if (status)
 		return status;
-	if (!S_ISREG(file.attr.mode) || file.attr.size > SMALL_FILE_BYTES)
+	if (!S_ISREG(file.attr.mode) || file.attr.size > UNION_SMALL_FILE_BYTES)
 		return -EUCLEAN;
 	if (!(*text = calloc(1, file.attr.size + 1)))
 		return -ENOMEM;

@@ -5,6 +5,8 @@
 
 #include "libservices/layer.h"
 
+#define UNION_SMALL_FILE_BYTES ((uint64_t)16 << 20) /* the most that union_io_load() reads */
+
 static inline void union_free_at(void *pointer)
 {
 	free(*(void **)pointer);

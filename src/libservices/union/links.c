@@ -62,11 +62,13 @@ int union_links_add(struct union_node *node, struct union_entry *entry)
 }
 
 /* The node goes on working, through the references that it holds. */
-static void bury(struct union_fs *fs, struct union_node *node)
+static void bury(const struct union_entry *entry)
 {
+	struct union_node *node = entry->node;
+
 	node->gone = true;
-	if (node->upper && node->origin)
-		union_index_discard(fs, node->id, &node->record);
+	if (node->upper && node->origin && !entry->spares_copy)
+		union_index_discard(entry->fs, node->id, &node->record);
 }
 
 static int remove_dir(struct union_entry *entry, int (*remove)(void *context), void *context)
@@ -77,7 +79,7 @@ static int remove_dir(struct union_entry *entry, int (*remove)(void *context), v
 	if (status || (status = remove(context)))
 		return status;
 	UNION_EXCLUSIVE(dir);
-	bury(entry->fs, dir);
+	bury(entry);
 	entry->dir->subdirs--;
 	return 0;
 }
@@ -92,13 +94,13 @@ static int remove_file(struct union_entry *entry, int (*remove)(void *context), 
 	bool last = union_links_count(node, copy.nlink) == 1;
 
 	if (!status && !last && !entry->in_upper)
-		status = adopt(entry);
+		status = entry->dir->upper ? adopt(entry) : entry->no_room;
 	if (!status && !last)
 		status = union_record_refresh(fs, node);
 	if (!status)
 		status = remove(context);
 	if (!status && last)
-		bury(fs, node);
+		bury(entry);
 	return status;
 }
 

@@ -1,7 +1,7 @@
 /* From a name to a node.
  *
- * An entry of the upper layer wins. Without one the base's shows, unless a whiteout hides it. A
- * whiteout may lie beside an entry of its name, ready for when that goes.
+ * An entry of the upper layer wins. Without one the base's shows, unless a whiteout or a
+ * tombstone hides it. Either may lie beside an entry of its name, ready for when that goes.
  *
  * A node is in the table before it is loaded, so that whoever reaches a file by another name waits
  * for the same node. One whose record disagrees with the base is never loaded: it gives -EIO.
@@ -16,6 +16,8 @@ void union_entry_init(struct union_entry *entry, struct union_fs *fs, struct dn_
 	entry->dir = union_node_of(dir);
 	entry->name = name;
 	entry->node = NULL;
+	entry->no_room = 0;
+	entry->spares_copy = false;
 	entry->stored = union_name_escape(name, &entry->room);
 }
 
@@ -134,7 +136,8 @@ static int load_dir(struct union_entry *entry, struct union_node *node, struct u
 
 		/* Some filesystems do not count subdirectories, and say 1. */
 		node->subdirs = links - 2;
-		if (links < 2 && (status = count_subdirs(entry->fs, node, NULL, *origin)))
+		if ((links < 2 || entry->fs->tombstones.any) &&
+		    (status = count_subdirs(entry->fs, node, NULL, *origin)))
 			return status;
 		union_node_get(entry->dir);
 		node->parent = entry->dir;
@@ -221,6 +224,8 @@ static int find_in_base(struct union_entry *entry, struct union_hit *hit)
 
 	if (status)
 		return status == -ENOENT ? 0 : status;
+	if (union_tombstones_hide(entry->fs, base, entry->name))
+		return 0;
 	if (upper)
 		status = union_io_exists(entry->fs->upper, upper,
 					 union_name_whiteout(entry->name, &marker));

@@ -9,6 +9,7 @@
  */
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "libservices/union/internal.h"
 
 #define AGAIN 1
@@ -115,12 +116,48 @@ int union_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir,
 	return file->type == S_IFDIR ? -EPERM : union_links_add(file, &entry);
 }
 
+static bool means_no_room(int status)
+{
+	return status == -ENOSPC || status == -EDQUOT;
+}
+
+/* Deleting must work where nothing can be made. */
+static int hide_in_base(struct union_entry *entry)
+{
+	struct union_node *dir = entry->dir;
+	int status = dir->upper ? union_entry_cover(entry) : entry->no_room;
+
+	if (!means_no_room(status) || union_tombstones_add(entry->fs, dir->origin, entry->name))
+		return status;
+	if (dir->upper)
+		UPPER(entry->fs, setattr, dir->upper, &(struct dn_attr){.mtime = dn_wall_time()},
+		      DN_SET_MTIME);
+	return 0;
+}
+
+/* Or a crash would show the base's file in the place of ours. */
+static int secure_tombstone(struct union_entry *entry)
+{
+	const struct union_origin *base = union_dir_base(entry->dir);
+
+	if (!entry->node->upper || !base || !union_tombstones_hide(entry->fs, base, entry->name))
+		return 0;
+	return union_tombstones_sync(entry->fs);
+}
+
 static int remove_entry(void *context)
 {
 	struct union_entry *entry = context;
-	int status = union_entry_cover(entry);
+	int status = hide_in_base(entry);
 
-	if (status || !entry->in_upper)
+	if (status)
+		return status;
+	status = secure_tombstone(entry);
+	if (!entry->in_upper) {
+		entry->spares_copy = status;
+		return 0;
+	}
+	if (status)
 		return status;
 	if (entry->node->type == S_IFDIR)
 		return UPPER(entry->fs, rmdir, entry->dir->upper, entry->stored);
@@ -139,7 +176,10 @@ static int ready_removal(struct change *change, struct union_entry *entry, bool 
 		return dir ? -ENOTDIR : -EISDIR;
 	if (dir && (status = need_empty(change, entry->node, 1)))
 		return status;
-	return need_copy(change, entry->dir);
+	if (entry->no_room || !means_no_room(status = need_copy(change, entry->dir)))
+		return status;
+	entry->no_room = status;
+	return AGAIN;
 }
 
 static int remove_name(struct dn_layer *self, struct dn_node *parent, const char *name, bool dir)

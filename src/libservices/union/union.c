@@ -150,6 +150,8 @@ int union_fs_make(const struct dn_union_config *config, struct union_fs **made,
 		.base.lowers = calloc(config->lower_count + 1, sizeof(*fs->base.lowers)),
 		.work_serial = now.tv_sec * DN_NS_PER_S + now.tv_nsec,
 		.nodes.mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+		.tombstones = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+			       .file_lock = PTHREAD_MUTEX_INITIALIZER},
 		.index.mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 		.claims = {PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, PTHREAD_COND_INITIALIZER, NULL},
 	};
@@ -170,6 +172,7 @@ void union_fs_free(struct union_fs *fs)
 	if (fs->root)
 		union_node_put(fs, fs->root);
 	union_nodes_trim(fs, 0);
+	union_tombstones_free(fs);
 	union_index_clear(&fs->index);
 	union_origin_free(fs->base.root);
 
@@ -195,7 +198,7 @@ static int start(struct union_fs *fs, const struct dn_union_config *config, stru
 		if ((status = union_control_open(fs, config, error)) ||
 		    (status = union_journal_recover(fs, error)))
 			return status;
-		status = union_index_load(fs);
+		status = union_index_load(fs) ?: union_tombstones_load(fs);
 	}
 	if (status || (status = union_root_load(fs)))
 		dn_error_set(error, "cannot read the union's layers: %s", strerror(-status));

@@ -171,9 +171,9 @@ static void use_once(struct rig *rig)
 RIG_CASE(a_newer_format_is_refused)
 {
 	use_once(rig);
-	put_file(rig->disk, CONTROL "/format", "danaus-union 2\nanything\n");
+	put_file(rig->disk, CONTROL "/format", "danaus-union 3\nanything\n");
 
-	assert_refused(rig, -EPROTONOSUPPORT, "version 2");
+	assert_refused(rig, -EPROTONOSUPPORT, "version 3");
 }
 
 RIG_CASE(other_lowers_are_refused)

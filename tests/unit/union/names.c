@@ -22,6 +22,59 @@ RIG_CASE(unlink_hides_a_lower_file_but_leaves_it_intact)
 	assert_file_holds(rig->disk, "/0/etc/motd", "hello");
 }
 
+static void put_deletable(struct rig *rig)
+{
+	static const char *const paths[] = {"gone",	     "changed", "covered",   "kept/stays",
+					    "kept/sub/gone", "tree/a",	"tree/sub/b"};
+
+	for (size_t i = 0; i < DN_COUNT(paths); i++)
+		put_file(rig->disk, format("/0/%s", paths[i]), "lower");
+	assert_int_equal(write_path(rig_mount(rig), "/changed", "x", 1, 0), 1);
+	put_file(rig->mount, "/cover", "upper");
+	assert_ok(rename_path(rig->mount, "/cover", "/covered", 0));
+}
+
+RIG_CASE(lower_files_are_deleted_where_no_file_can_be_made)
+{
+	static const char *const doomed[] = {"/gone", "/changed", "/covered", "/kept/sub", "/tree"};
+
+	put_deletable(rig);
+	faulty_fail(rig->config.upper, FAULTY_MAKE | FAULTY_LINK, 0, -EDQUOT);
+
+	for (size_t i = 0; i < DN_COUNT(doomed); i++)
+		remove_tree(rig->mount, doomed[i]);
+
+	char *left = describe(rig->mount, "/", 0);
+
+	assert_same_tree(describe(rig_remount(rig), "/", 0), left);
+	for (size_t i = 0; i < DN_COUNT(doomed); i++)
+		assert_missing(rig->mount, doomed[i]);
+	assert_int_equal(attr_at(rig->mount, "/kept").nlink, 2);
+	put_dir(rig->mount, "/tree");
+	assert_check_finds(rig, 0, "");
+
+	assert_ok(unlink_path(rig->disk, CONTROL "/format.link"));
+	rig_unmount(rig);
+	assert_check_finds(rig, CHECK_REPAIR, "hard-links ");
+	assert_missing(rig_remount(rig), "/gone");
+	assert_missing(rig->mount, "/tree/a");
+	assert_file_holds(rig->mount, "/kept/stays", "lower");
+}
+
+RIG_CASE(a_deletion_that_is_not_durable_destroys_nothing)
+{
+	put_deletable(rig);
+	faulty_fail(rig->config.upper, FAULTY_MAKE | FAULTY_FSYNC, 0, -ENOSPC);
+
+	assert_ok(unlink_path(rig->mount, "/changed"));
+	assert_int_equal(unlink_path(rig->mount, "/covered"), -ENOSPC);
+
+	assert_int_equal(fsync_path(rig->mount, "/kept"), -ENOSPC);
+	faulty_fail(rig->config.upper, 0, 0, 0);
+	assert_file_holds(rig->mount, "/covered", "upper");
+	assert_check_finds(rig, 0, "orphan ");
+}
+
 RIG_CASE(a_new_file_is_stored_plainly_at_its_own_path)
 {
 	put_dir(rig->disk, "/0/etc");
@@ -459,6 +512,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(unlink_hides_a_lower_file_but_leaves_it_intact),
+		RIG_TEST(lower_files_are_deleted_where_no_file_can_be_made),
+		RIG_TEST(a_deletion_that_is_not_durable_destroys_nothing),
 		RIG_TEST(a_new_file_is_stored_plainly_at_its_own_path),
 		RIG_TEST(creating_and_unlinking_a_file_cost_one_upper_call_each),
 		RIG_TEST(a_change_that_fails_copies_nothing_up),
