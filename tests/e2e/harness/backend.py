@@ -107,7 +107,7 @@ class Cluster:
         ]
 
     def restart_without(self, session: int) -> None:
-        """Starts the dead daemons. The metadata server would wait 45 s for that client to come back."""
+        """Starts the dead daemons. The metadata server would wait 45 s for that client."""
         command = [SOURCE / "scripts/dev-ceph", "start", "all", self.home]
 
         def is_reconnecting() -> bool:

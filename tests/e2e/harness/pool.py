@@ -21,6 +21,12 @@ class Pool:
         self.name = f"{site.name}-{secrets.token_hex(2)}"
         site.danaus("pool", "create", self.name, *backend.flags, *flags)
 
+    @classmethod
+    def existing(cls, site: Site, backend: Backend, name: str) -> "Pool":
+        pool = cls.__new__(cls)
+        pool.site, pool.backend, pool.name = site, backend, name
+        return pool
+
     def destroy(self, *flags: Word) -> Result:
         return self.site.danaus("pool", "destroy", self.name, *flags)
 
