@@ -224,8 +224,12 @@ static int mounts_list(const struct dn_arguments *arguments)
 	if (status < 0)
 		return dn_command_finish(status, &error);
 
-	const json_t *mounts = json_object_get(report, "mounts");
+	json_t *mounts = json_object_get(report, "mounts"), *mount;
+	size_t index;
 
+	/* Figures are for `status`. */
+	json_array_foreach(mounts, index, mount)
+		json_object_del(mount, "cache");
 	return arguments->options[MOUNT_JSON] ? dn_report_json(mounts) : dn_report_mounts(mounts);
 }
 

@@ -66,8 +66,10 @@ void dn_accounts_join(struct dn_instance *instance)
 
 void dn_accounts_leave(struct dn_instance *instance)
 {
-	if (!partner_find(instance))
+	if (!partner_find(instance)) {
 		dn_sched_close(instance->service->sched, instance->account);
+		dn_arena_dismiss(instance->service->arena, instance->account);
+	}
 	dn_accounts_set_excused(instance, false);
 }
 

@@ -104,6 +104,7 @@ static int table_enter(struct dn_instance *instance, bool resume, struct dn_erro
 		return dn_fail(error, status, "cannot open the root of %s: %s; check the backend",
 			       record->point, strerror(-status));
 	instance->in_table = true;
+	dn_arena_admit(instance->service->arena, instance->account);
 	return 0;
 }
 

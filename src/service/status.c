@@ -21,6 +21,18 @@ static const char *instance_state(const struct dn_instance *instance)
 	return dn_instance_detached(instance) ? "detached" : "mounted";
 }
 
+static json_t *usage_describe(const struct dn_instance *instance)
+{
+	if (!instance->service->ready)
+		return json_null();
+
+	struct dn_cache_usage usage = dn_arena_usage(instance->service->arena, instance->account);
+
+	return json_pack("{sI, sI, sI}", "cached_bytes", (json_int_t)usage.cached_bytes,
+			 "dirty_bytes", (json_int_t)usage.dirty_bytes, "fetched_bytes",
+			 (json_int_t)usage.fetched_bytes);
+}
+
 static json_t *instance_describe(const struct dn_instance *instance)
 {
 	json_t *mount = dn_mount_record_to_json(&instance->record);
@@ -31,6 +43,7 @@ static json_t *instance_describe(const struct dn_instance *instance)
 	json_object_del(mount, "origin");
 	json_object_set_new(mount, "state", json_string(instance_state(instance)));
 	json_object_set_new(mount, "usage", dn_accounts_describe(instance));
+	json_object_set_new(mount, "cache", usage_describe(instance));
 	return dn_terms_describe(mount, &instance->record.terms);
 }
 

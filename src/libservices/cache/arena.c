@@ -196,7 +196,8 @@ static int arena_build(struct dn_arena *arena, uint64_t budget_bytes)
 	arena->segments = calloc(slots, sizeof(*arena->segments));
 	arena->owners = calloc(frame_count, sizeof(*arena->owners));
 	arena->blocks = calloc(frame_count + 1, sizeof(*arena->blocks));
-	if (!arena->segments || !arena->owners || !arena->blocks)
+	arena->payers = calloc(frame_count, sizeof(*arena->payers));
+	if (!arena->segments || !arena->owners || !arena->payers || !arena->blocks)
 		return -ENOMEM;
 	return index_create(arena, segment_bytes, frame_count);
 }
@@ -213,6 +214,7 @@ int dn_arena_create(struct dn_keeper *keeper, uint64_t budget_bytes, struct dn_a
 	if (!made)
 		return dn_fail(error, -ENOMEM, "no memory for the cache");
 	made->keeper = keeper;
+	made->shelter_s = DN_SHELTER_S;
 	pthread_mutex_init(&made->lock, NULL);
 	pthread_cond_init(&made->changed, NULL);
 
@@ -248,6 +250,7 @@ void cache_arena_free(struct dn_arena *arena)
 	dn_region_close(&arena->index_region);
 	free(arena->segments);
 	free(arena->owners);
+	free(arena->payers);
 	free(arena->blocks);
 	free(arena);
 }

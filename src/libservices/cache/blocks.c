@@ -110,8 +110,10 @@ static void page_attach(struct pool *pool, struct block *block, unsigned page, u
 		frame_segment(pool, frame)->dirty_frames++;
 		frame_segment(pool, old_frame)->dirty_frames--;
 	}
-	if (old)
-		cache_frame_free(pool, old_frame);
+	if (!old)
+		return;
+	cache_frame_recharge(pool->arena, frame, pool->arena->payers[old_frame]);
+	cache_frame_free(pool, old_frame);
 }
 
 struct block *cache_block_attach(struct pool *pool, struct file *file, uint64_t number,
@@ -173,6 +175,7 @@ void cache_block_clean(struct pool *pool, struct block *block, uint16_t pages)
 	block->unsent &= ~pages;
 	if (!block->dirty)
 		DL_DELETE(block->file->dirty, block);
+	pool->dirty_pages_of[block->file->writer] -= __builtin_popcount(pages);
 	pool->dirty_pages -= __builtin_popcount(pages);
 	while (pages) {
 		unsigned page = page_next(&pages);

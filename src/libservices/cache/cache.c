@@ -235,6 +235,7 @@ static int branch_create(struct dn_cache *cache, const char *path, enum dn_consi
 		return status;
 	}
 	LL_PREPEND(cache->branches, branch);
+	cache->exclusive_branches += mode == DN_EXCLUSIVE;
 	*layer = &branch->layer;
 	return 0;
 }
@@ -262,6 +263,7 @@ static void branch_end(struct branch *branch)
 	else
 		branch_empty(branch);
 	LL_DELETE(cache->branches, branch);
+	cache->exclusive_branches -= branch->mode == DN_EXCLUSIVE;
 	free(branch);
 }
 

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "common/account.h"
 #include "common/error.h"
 #include "common/keeper.h"
 #include "libservices/layer.h"
@@ -18,6 +19,8 @@
 enum {
 	DN_CACHES_MAX = 16,
 	DN_WRITEBACK_AGE_DEFAULT_MS = 5000,
+	/* A page that nobody has used for this long no longer counts as a working set's. */
+	DN_SHELTER_S = 300,
 };
 
 enum dn_consistency {
@@ -50,6 +53,13 @@ struct dn_cache_stats {
 	uint64_t flushed_bytes; /* written to it */
 };
 
+/* What is charged to one account. */
+struct dn_cache_usage {
+	uint64_t cached_bytes; /* with the dirty */
+	uint64_t dirty_bytes;
+	uint64_t fetched_bytes; /* since it was admitted */
+};
+
 struct dn_arena;
 struct dn_cache;
 
@@ -71,6 +81,12 @@ void dn_arena_destroy(struct dn_arena *arena);
  * frees that much memory, and may wait for write-back to do so. */
 int dn_arena_set_aside(struct dn_arena *arena, uint64_t *budget_bytes, struct dn_error *error);
 void dn_arena_give_back(struct dn_arena *arena, uint64_t budget_bytes);
+
+/* An account has a portion of every cache between these two. What it leaves is nobody's.
+ * Admitting it again changes nothing. */
+void dn_arena_admit(struct dn_arena *arena, dn_account account);
+void dn_arena_dismiss(struct dn_arena *arena, dn_account account);
+struct dn_cache_usage dn_arena_usage(struct dn_arena *arena, dn_account account);
 
 /* Makes a cache, which takes over its bequest. Its budget is one that was set aside, or 0 to draw
  * on the common share; caches that do so may be destroyed only when all of them are idle. */

@@ -13,6 +13,7 @@ static int yield(int status, struct node *found, struct dn_node **node, struct d
 	if (status < 0)
 		return status;
 	*node = (struct dn_node *)found;
+	cache_file_note_user(found->cache->pool.arena, &found->file);
 	cache_getattr(found, attr);
 	return 0;
 }

@@ -56,6 +56,7 @@ static int bytes_fetch(struct node *node, char *buffer, size_t size, uint64_t of
 			return (int)got;
 		got = (ssize_t)dn_min(got, valid);
 		node->cache->fetched_bytes += got;
+		node->cache->pool.arena->fetched_bytes_of[dn_account_current()] += got;
 	}
 	memset(buffer + got, 0, size - got);
 	return 0;

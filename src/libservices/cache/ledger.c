@@ -52,9 +52,12 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 
 	DN_GUARD(&cache->lock);
 	struct record *record = cache->free_records;
+	size_t dirty = cache->dirty.count + cache->dirty_deleted.count;
 
 	/* A dirty file pins a node here and one in the backend. */
-	if (cache->dirty.count + cache->dirty_deleted.count >= cache->dirty_nodes_max)
+	if (dirty >= cache->dirty_nodes_max ||
+	    !cache_dirt_allowed(cache, cache->dirty_files_of, dn_account_current(), dirty,
+				cache->dirty_nodes_max))
 		return false;
 	if (record)
 		cache->free_records = record->next_free;
@@ -64,6 +67,7 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 		return false;
 	node->record = record;
 	node->account = dn_account_current();
+	cache->dirty_files_of[node->account]++;
 	node->was_changed = true;
 	record->token = *token;
 	record->tree = node->branch ? node->branch->tag : node->orphan_tag;
@@ -103,5 +107,6 @@ void cache_record_close(struct node *node)
 	node->record->next_free = cache->free_records;
 	cache->free_records = node->record;
 	node->record = NULL;
+	cache->dirty_files_of[node->account]--;
 	cache_node_enlist(node, NULL);
 }

@@ -71,14 +71,15 @@ static void directory_account(struct directory *directory, size_t bytes_before)
 {
 	struct dn_cache *cache = directory->node->cache;
 
+	if (!directory->listed) {
+		DN_GUARD(&cache->lock);
+
+		directory->listed = true;
+		directory->payer = cache_payer(cache->pool.arena);
+		DL_APPEND(cache->tenants[directory->payer].directories, directory);
+	}
 	cache->name_bytes += directory->names.bytes - bytes_before;
-	if (directory->listed)
-		return;
-	directory->listed = true;
-
-	DN_GUARD(&cache->lock);
-
-	DL_APPEND(cache->directories, directory);
+	cache->tenants[directory->payer].name_bytes += directory->names.bytes - bytes_before;
 }
 
 int cache_names_find(struct node *dir, const char *text, const struct name **name)
@@ -106,6 +107,7 @@ void cache_names_forget(struct node *dir)
 	struct dn_cache *cache = dir->cache;
 
 	cache->name_bytes -= directory->names.bytes;
+	cache->tenants[directory->payer].name_bytes -= directory->names.bytes;
 	names_clear(&directory->names);
 	if (!directory->listed)
 		return;
@@ -113,7 +115,7 @@ void cache_names_forget(struct node *dir)
 
 	DN_GUARD(&cache->lock);
 
-	DL_DELETE(cache->directories, directory);
+	DL_DELETE(cache->tenants[directory->payer].directories, directory);
 }
 
 /* Returns, locked, a directory that has not been used lately; or NULL. */
@@ -121,20 +123,7 @@ static struct node *victim_find(struct dn_cache *cache)
 {
 	DN_GUARD(&cache->lock);
 
-	for (int tries = 64; tries && cache->directories; tries--) {
-		struct directory *directory = cache->directories;
-
-		/* Against the order of locks, so we may only try. */
-		if (pthread_mutex_trylock(&directory->node->file.lock))
-			return NULL;
-		if (!directory->used || tries == 1)
-			return directory->node;
-		directory->used = false;
-		DL_DELETE(cache->directories, directory);
-		DL_APPEND(cache->directories, directory);
-		node_unlock(directory->node);
-	}
-	return NULL;
+	return cache_idle_directory(cache);
 }
 
 void cache_names_trim(struct dn_cache *cache)

@@ -29,7 +29,8 @@ struct directory {
 	struct names names;
 	struct claim *claims;
 	bool used;		       /* since it was last spared */
-	bool listed;		       /* among the cache's directories */
+	bool listed;		       /* among a tenant's directories */
+	dn_account payer;	       /* whose list that is; changes under both locks */
 	struct directory *prev, *next; /* guarded by the cache's lock */
 };
 

@@ -11,8 +11,16 @@
 #include "common/cleanup.h"
 #include "libservices/cache/names.h"
 
+static bool is_idle_list(const struct dn_cache *cache, const struct node_list *list)
+{
+	return list && (uintptr_t)list - (uintptr_t)cache->tenants < sizeof(cache->tenants);
+}
+
 void cache_node_enlist(struct node *node, struct node_list *list)
 {
+	struct dn_cache *cache = node->cache;
+
+	cache->idle_count += is_idle_list(cache, list) - is_idle_list(cache, node->list);
 	if (node->list) {
 		DL_DELETE(node->list->head, node);
 		node->list->count--;
@@ -223,15 +231,6 @@ static void node_free(struct node *node)
 	pthread_cond_broadcast(&cache->progress);
 }
 
-/* A walk over a large tree must not push out the files whose data is cached. */
-static struct node *idle_surplus(struct dn_cache *cache)
-{
-	if (cache->idle_bare.count + cache->idle_with_data.count <= cache->idle_nodes_max)
-		return NULL;
-	return cache->idle_bare.count > cache->idle_nodes_max / 4 ? cache->idle_bare.head
-								  : cache->idle_with_data.head;
-}
-
 /* Drops what may be the last reference. Returns a node to free, or NULL. */
 static struct node *node_release(struct node *node)
 {
@@ -245,9 +244,8 @@ static struct node *node_release(struct node *node)
 	if (node->deleted || (!node->branch && !node->record)) {
 		victim = node;
 	} else if (!node->record) {
-		cache_node_enlist(node,
-				  node->had_data ? &cache->idle_with_data : &cache->idle_bare);
-		victim = idle_surplus(cache);
+		cache_idle_add(node);
+		victim = cache_idle_surplus(cache);
 	}
 	if (victim)
 		node_detach(victim);

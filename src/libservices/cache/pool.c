@@ -115,8 +115,10 @@ static void segment_take(struct pool *pool, uint32_t slot, uint32_t count, struc
 {
 	struct dn_arena *arena = pool->arena;
 	struct segment *segment = &arena->segments[slot];
+	dn_account payer = cache_payer(arena);
 
 	segment->free_count -= count;
+	pool->share->frames_of[payer] += count;
 	pool->used_frames += count;
 	while (frames->count < count) {
 		uint32_t frame = slot << arena->slot_shift | segment->rover;
@@ -125,11 +127,12 @@ static void segment_take(struct pool *pool, uint32_t slot, uint32_t count, struc
 		if (arena->owners[frame] != OWNER_FREE)
 			continue;
 		arena->owners[frame] = OWNER_RESERVED;
+		arena->payers[frame] = payer;
 		frames->numbers[frames->count++] = frame;
 	}
 }
 
-static bool frames_grab(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
+bool cache_frames_grab(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
 {
 	uint32_t *recent = &pool->recent[dn_mix(domain) % DN_COUNT(pool->recent)];
 
@@ -175,6 +178,14 @@ static bool domain_has_segment(const struct pool *pool, uint64_t domain)
 	return false;
 }
 
+/* A writer that has had its portion waits for its own write-back, if that can help. */
+static enum vigour vigour_most(const struct pool *pool, uint64_t domain)
+{
+	if (cache_payer_has_dirt(pool) && domain_has_segment(pool, domain))
+		return SWEEP_FIRM;
+	return SWEEP_RUTHLESS;
+}
+
 static int frames_find(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames)
 {
 	struct dn_arena *arena = pool->arena;
@@ -183,7 +194,7 @@ static int frames_find(struct pool *pool, uint64_t domain, uint32_t count, struc
 
 	DN_GUARD(&arena->lock);
 
-	while (!frames_grab(pool, domain, count, frames)) {
+	while (!cache_frames_grab(pool, domain, count, frames)) {
 		int slot = failure ? -ENOSPC : slot_find(pool, domain);
 
 		if (slot >= 0 && pool->share->slots > share_slots_max(arena, pool->share)) {
@@ -194,11 +205,15 @@ static int frames_find(struct pool *pool, uint64_t domain, uint32_t count, struc
 			pthread_cond_wait(&arena->changed, &arena->lock);
 		} else if (sweeps < 3 * lap) {
 			/* After two laps the hints are being set as fast as we clear them. */
-			cache_evict_sweep(pool, domain, sweeps++ >= 2 * lap);
+			cache_evict_sweep(pool, domain,
+					  sweeps++ < 2 * lap ? SWEEP_GENTLE : SWEEP_FIRM);
+		} else if (sweeps++ < 4 * lap && vigour_most(pool, domain) == SWEEP_RUTHLESS) {
+			cache_evict_sweep(pool, domain, SWEEP_RUTHLESS);
 		} else if (failure) {
 			return domain_has_segment(pool, domain) ? -EAGAIN : -ENOMEM;
 		} else {
-			frames->obstacle = cache_evict_drain(pool, domain);
+			frames->obstacle =
+				cache_evict_drain(pool, domain, vigour_most(pool, domain));
 			return -EAGAIN;
 		}
 	}
@@ -224,6 +239,7 @@ void cache_frame_free(struct pool *pool, uint32_t frame)
 	pool->arena->owners[frame] = OWNER_FREE;
 	segment->free_count++;
 	segment->owner->used_frames--;
+	segment->owner->share->frames_of[pool->arena->payers[frame]]--;
 }
 
 void cache_frames_give(struct pool *pool, struct frames *frames)

@@ -12,6 +12,7 @@
 
 #include <pthread.h>
 
+#include "common/account.h"
 #include "common/keeper.h"
 #include "common/region.h"
 #include "common/table.h"
@@ -24,6 +25,8 @@
 #define DOMAIN_PRIVATE ((uint64_t)DN_UID_PRIVATE)
 #define DOMAIN_PUBLIC (DOMAIN_PRIVATE + 1)
 
+#define FILE_USERS 4
+
 /* A file, as far as the pool knows it. */
 struct file {
 	pthread_mutex_t lock;
@@ -31,6 +34,9 @@ struct file {
 	struct dn_table blocks;
 	struct block *dirty; /* those with a dirty page, the longest unsent first */
 	unsigned pins;	     /* evictors waiting for lock; guarded by the arena's */
+	dn_account writer;   /* whose its dirty pages are */
+	/* Some accounts that have used it, and may inherit what is cached of it. Only hints. */
+	_Atomic dn_account users[FILE_USERS];
 };
 
 /* The service's side of the struct dn_page_block with the same index. The masks are of pages. */
@@ -78,6 +84,28 @@ struct share {
 	uint32_t hand;
 	void (*age)(void *context); /* the borrower's, or NULL */
 	void *age_context;
+	uint32_t frames_of[DN_ACCOUNTS]; /* by payer */
+};
+
+/* What the clock has learnt from the hints of one group of frames. */
+struct use {
+	uint32_t seen_s : 31;	 /* when it last found one set */
+	uint32_t referenced : 1; /* and the group has not been spared for that yet */
+};
+
+/* How a share's frames are divided, as seen by one account that wants more. */
+struct portions {
+	const struct share *share;
+	double level; /* frames for each unit of weight */
+	dn_account asker;
+	bool asker_grows; /* others have too much, so its own frames are sheltered too */
+};
+
+/* How hard a sweep tries. */
+enum vigour {
+	SWEEP_GENTLE,
+	SWEEP_FIRM,	/* ignores the hints */
+	SWEEP_RUTHLESS, /* and the portions */
 };
 
 struct pool {
@@ -86,6 +114,7 @@ struct pool {
 	uint64_t dirty_bytes_max;
 	_Atomic uint32_t frame_count; /* that its share allows */
 	_Atomic uint64_t dirty_pages;
+	_Atomic uint32_t dirty_pages_of[DN_ACCOUNTS];
 	struct dn_lender lender;
 
 	/* Guarded by the arena's lock. */
@@ -115,7 +144,14 @@ struct dn_arena {
 	pthread_cond_t changed; /* a segment was replaced, or a file unpinned */
 	struct pool *pools;
 	struct share common;
-	uint32_t *owners; /* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
+	uint32_t *owners;   /* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
+	dn_account *payers; /* per frame that is not free */
+	struct use uses[DN_PAGE_HINTS];
+	uint32_t shelter_s; /* how long a frame that nobody uses stays sheltered */
+	/* The accounts that have a mount. These change under the lock. */
+	_Atomic bool admitted[DN_ACCOUNTS];
+	_Atomic dn_account accounts_end;
+	_Atomic uint64_t fetched_bytes_of[DN_ACCOUNTS];
 	struct block *free_blocks;
 	uint32_t blocks_touched;
 	uint32_t generation;
@@ -223,6 +259,8 @@ void cache_pool_leave(struct pool *pool);
 int cache_frames_take(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames);
 /* Frees those that were not used. */
 void cache_frames_give(struct pool *pool, struct frames *frames);
+/* With the arena's lock: reserves count frames that are free already, or returns false. */
+bool cache_frames_grab(struct pool *pool, uint64_t domain, uint32_t count, struct frames *frames);
 /* With the arena's lock. */
 void cache_frame_free(struct pool *pool, uint32_t frame);
 /* With that lock, which it lets go of meanwhile: frees a segment of which no frame is in use. */
@@ -230,13 +268,30 @@ void cache_segment_retire(struct dn_arena *arena, uint32_t slot);
 
 /* evict.c, with the arena's lock, which a sweep lets go of at times. */
 
-/* Moves the clock's hand over one segment, to make room for domain. force ignores the hints. */
-void cache_evict_sweep(struct pool *pool, uint64_t domain, bool force);
+/* Moves the clock's hand over one segment, to make room for domain. */
+void cache_evict_sweep(struct pool *pool, uint64_t domain, enum vigour vigour);
 /* Stops new dirt from reaching the segment that write-back will free soonest, and returns whose
  * write-back that is. */
-struct pool *cache_evict_drain(struct pool *pool, uint64_t domain);
-/* Stops new dirt from reaching a live segment, and evicts what is clean in it. */
+struct pool *cache_evict_drain(struct pool *pool, uint64_t domain, enum vigour vigour);
+/* Stops new dirt from reaching a live segment, and evicts or moves what is clean in it. */
 void cache_evict_segment(struct dn_arena *arena, uint32_t slot);
+
+/* portions.c */
+
+/* The account that the thread's frames and names are charged to. */
+dn_account cache_payer(const struct dn_arena *arena);
+bool cache_payer_has_dirt(const struct pool *pool);
+/* These two need no lock. A user that has gone is given as DN_ACCOUNT_POOL. */
+void cache_file_note_user(const struct dn_arena *arena, struct file *file);
+dn_account cache_file_user(const struct dn_arena *arena, const struct file *file, unsigned index);
+
+/* The rest need the arena's lock. */
+void cache_frame_recharge(struct dn_arena *arena, uint32_t frame, dn_account account);
+struct portions cache_portions(const struct pool *pool);
+bool cache_portion_shelters(const struct portions *portions, dn_account account);
+/* A user of the file whose portion has room for more of its pages, or DN_ACCOUNT_POOL. */
+dn_account cache_portion_heir(const struct dn_arena *arena, const struct portions *portions,
+			      const struct file *file);
 
 /* blocks.c, with the file's lock. */
 
@@ -250,7 +305,7 @@ void cache_block_end(struct pool *pool, struct block *block);
  * it had. A dirty page stays dirty; the page in the mask ask becomes a DN_ENTRY_ASK. */
 struct block *cache_block_attach(struct pool *pool, struct file *file, uint64_t number,
 				 uint16_t pages, uint16_t ask, struct frames *frames);
-/* Copies present pages to the frames, and attaches those. */
+/* Copies present pages to the frames, and attaches those. The pages keep their payers. */
 void cache_block_move(struct pool *pool, struct block *block, uint16_t pages,
 		      struct frames *frames);
 

@@ -38,6 +38,13 @@ struct node_list {
 	size_t count;
 };
 
+/* What a cache remembers on one account. The cache's lock guards the lists. */
+struct tenant {
+	struct node_list idle_bare, idle_with_data;
+	struct directory *directories; /* that hold names, the next to lose them first */
+	_Atomic size_t name_bytes;
+};
+
 struct node {
 	struct file file;	/* its lock is the node's */
 	pthread_cond_t changed; /* a claim has ended */
@@ -102,13 +109,16 @@ struct dn_cache {
 
 	pthread_mutex_t branches_lock; /* comes before all others */
 	struct branch *branches;
+	_Atomic unsigned exclusive_branches;
 
 	pthread_mutex_t lock;
 	struct dn_table nodes; /* by inode number; without the deleted */
-	struct node_list idle_bare, idle_with_data, dirty, dirty_deleted;
-	_Atomic uint64_t departures;   /* of nodes that had changed */
-	uint64_t departed_at[256];     /* by inode number: departures, as of the last such */
-	struct directory *directories; /* that hold names, the next to lose them first */
+	struct node_list dirty, dirty_deleted;
+	_Atomic uint32_t dirty_files_of[DN_ACCOUNTS];
+	struct tenant tenants[DN_ACCOUNTS];
+	size_t idle_count;	     /* on their lists */
+	_Atomic uint64_t departures; /* of nodes that had changed */
+	uint64_t departed_at[256];   /* by inode number: departures, as of the last such */
 	struct record *free_records;
 	uint32_t records_touched;
 
@@ -185,6 +195,22 @@ int cache_node_exclude(struct node *node);
 void cache_node_admit(struct node *node);
 /* Frees the nodes of a branch, or the orphans. Returns how many were dirty. */
 size_t cache_nodes_purge(struct dn_cache *cache, const struct branch *branch);
+
+/* idle.c, with the cache's lock */
+
+/* The node is clean, and has lost its last reference. */
+void cache_idle_add(struct node *node);
+/* Returns the idle node to forget, if there are too many; or NULL. */
+struct node *cache_idle_surplus(struct dn_cache *cache);
+/* Returns, locked, the directory whose names to forget; or NULL. */
+struct node *cache_idle_directory(struct dn_cache *cache);
+
+/* portions.c */
+
+/* Whether the account may add to the total of dirty pages, or of dirty files, of which held_by has
+ * each account's part. The limit itself is the caller's to enforce. */
+bool cache_dirt_allowed(const struct dn_cache *cache, const _Atomic uint32_t *held_by,
+			dn_account account, uint64_t total, uint64_t limit);
 
 /* ledger.c, with the node's lock */
 
@@ -270,8 +296,8 @@ int cache_error_take(struct node *node);
 
 int cache_writeback_start(struct dn_cache *cache);
 void cache_writeback_stop(struct dn_cache *cache);
-/* Counts pages as dirty, unless that would pass the limit. */
-bool cache_writeback_charge(struct dn_cache *cache, uint64_t pages);
+/* With the node's lock: counts pages as dirty, unless that would pass the limit or a portion. */
+bool cache_writeback_charge(struct node *node, uint64_t pages);
 /* Waits until write-back may have made room, or gives the reason why it cannot. */
 int cache_writeback_await(struct dn_cache *cache);
 /* Asks for room, without waiting. */

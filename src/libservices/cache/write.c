@@ -150,7 +150,7 @@ static int piece_apply(struct piece *piece, struct block *block)
 	if (placed &&
 	    (uint32_t)__builtin_popcount(placed) > piece->frames.count - piece->frames.used)
 		return room_await(piece, __builtin_popcount(placed));
-	if (dirtied && !cache_writeback_charge(node->cache, __builtin_popcount(dirtied)))
+	if (dirtied && !cache_writeback_charge(node, __builtin_popcount(dirtied)))
 		return room_await(piece, 0);
 	sending_foresee(piece, block, pages);
 	if (placed)

@@ -168,14 +168,21 @@ void cache_writeback_schedule(struct node *node)
 		pthread_cond_signal(&cache->flusher_work);
 }
 
-bool cache_writeback_charge(struct dn_cache *cache, uint64_t pages)
+bool cache_writeback_charge(struct node *node, uint64_t pages)
 {
+	struct dn_cache *cache = node->cache;
 	uint64_t before = cache->pool.dirty_pages, half = cache->dirty_limit / 2;
 
+	if (!node->file.dirty)
+		node->file.writer = node->account;
+	if (!cache_dirt_allowed(cache, cache->pool.dirty_pages_of, node->file.writer, before,
+				cache->dirty_limit))
+		return false;
 	do {
 		if (before + pages > cache->dirty_limit)
 			return false;
 	} while (!atomic_compare_exchange_weak(&cache->pool.dirty_pages, &before, before + pages));
+	cache->pool.dirty_pages_of[node->file.writer] += pages;
 	if (before <= half && before + pages > half) {
 		DN_GUARD(&cache->lock);
 

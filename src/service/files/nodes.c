@@ -1,5 +1,6 @@
 /* A node lives while it is referenced or pinned, and for a while after: the table keeps
- * idle_nodes_max(), and forgets the rest by a clock. One whose file is gone is forgotten at once.
+ * idle_nodes_max(), and forgets the rest by a clock, which spares each mount its portion. One
+ * whose file is gone is forgotten at once.
  */
 #include "service/files/nodes.h"
 
@@ -11,6 +12,7 @@
 #include "common/account.h"
 #include "common/cleanup.h"
 #include "common/heap.h"
+#include "common/portion.h"
 #include "common/pulse.h"
 #include "service/files/listing.h"
 #include "service/files/pins.h"
@@ -22,6 +24,8 @@ enum {
 	IDLE_NODES_MAX = DN_VIEW_NODES,
 	NODE_BYTES = 6 << 10, /* with what it holds in the layers, and in a view */
 	TRIM_STEPS_PER_NODE = 8,
+	SPARED_PER_STEP = 8,
+	STEPS_PER_SURVEY = 256,
 	CHUNK_NODES = 512, /* memory is given back by the chunk */
 };
 
@@ -216,18 +220,56 @@ static uint64_t idle_nodes_max(const struct dn_files *files)
 	return files->spare_bytes ? dn_min(count, IDLE_NODES_MAX) : IDLE_NODES_MAX;
 }
 
+static uint32_t weight_of(const struct dn_mount *mount)
+{
+	return dn_account_weight(dn_account_of_slot(mount->slot));
+}
+
+/* The portions leave out a part of the table, so that the hand need not go far for a victim. */
+static void portions_survey(struct dn_files *files)
+{
+	struct dn_demand demands[DN_MOUNTS_MAX];
+	size_t count = 0;
+
+	for (const struct dn_mount *mount = files->mounts; mount < files->mounts + DN_MOUNTS_MAX;
+	     mount++) {
+		if (mount->node_count)
+			demands[count++] = (struct dn_demand){mount->node_count, weight_of(mount)};
+	}
+	files->trim_level = (float)dn_portion_level(
+		demands, count, idle_nodes_max(files) / SPARED_PER_STEP * (SPARED_PER_STEP - 1));
+}
+
+/* Returns false if it passed over a node of a mount that is within its portion. Clients' hits do
+ * not mark a node as recent, so nothing else would keep a working set from a neighbour's walk. */
+static bool trim_step(struct dn_files *files)
+{
+	uint32_t hand = files->trim_hand++;
+
+	if (hand % STEPS_PER_SURVEY == 0)
+		portions_survey(files);
+
+	struct dn_vnode *node = dn_node_at(files, hand % files->kept->node_limit);
+
+	if (!node)
+		return true;
+
+	bool spared =
+		(float)node->mount->node_count <= files->trim_level * (float)weight_of(node->mount);
+
+	release(node, !spared && !atomic_exchange(&node->recent, false));
+	return !spared;
+}
+
 void dn_nodes_trim(struct dn_files *files)
 {
 	if (!files->trim_debt)
 		return;
 	for (uint32_t steps = atomic_exchange(&files->trim_debt, 0); steps; steps--) {
-		struct dn_vnode *node;
-
 		if (files->node_count <= idle_nodes_max(files))
 			return;
-		node = dn_node_at(files, files->trim_hand++ % files->kept->node_limit);
-		if (node)
-			release(node, !atomic_exchange(&node->recent, false));
+		for (int spared = 0; spared < SPARED_PER_STEP && !trim_step(files); spared++)
+			;
 	}
 }
 

@@ -144,6 +144,7 @@ struct dn_files {
 	_Atomic uint32_t node_count;
 	uint64_t spare_bytes;
 	_Atomic uint32_t trim_hand, trim_debt;
+	_Atomic float trim_level; /* nodes that a mount keeps, for each unit of its weight */
 
 	pthread_mutex_t listing_lock;
 	struct dn_listing *listings; /* guarded by listing_lock; the least recently used first */
