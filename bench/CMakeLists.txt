@@ -19,3 +19,8 @@ target_link_libraries(bench-linked PRIVATE danaus-library)
 
 add_subdirectory(isolation)
 add_subdirectory(workload)
+
+add_executable(bench-scan scan.c checked.c)
+
+add_executable(bench-threads threads.c checked.c)
+target_link_libraries(bench-threads PRIVATE Threads::Threads)
