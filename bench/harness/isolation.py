@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     testbed.add_comparison_options(parser)
     filebench.add_options(parser)
     parser.set_defaults(seconds=1.5, repeats=6)
+    for flag in "--files", "--threads":
+        parser.add_argument(flag, type=testbed.count, help="Fileserver's (default: by --scale)")
     for flag, known in ("--systems", SYSTEMS), ("--neighbours", neighbours.NAMES):
         parser.add_argument(
             flag,
@@ -82,6 +84,7 @@ class Experiment:
     bed: Testbed
     options: argparse.Namespace
     runner: filebench.Runner
+    profile: filebench.Profile
     our_cpus: set[int]
     their_cpus: set[int]
     neighbours: dict[str, Neighbour]
@@ -115,33 +118,41 @@ class Experiment:
                 job = stack.enter_context(started(f"the {system} control", prefix, argv))
                 job.expect("Running...", testbed.PATIENCE_S)
             else:
-                profile = filebench.Profile.load("fileserver", self.options.scale)
-                job = stack.enter_context(self.runner.endless(profile, root, prefix))
+                job = stack.enter_context(self.runner.endless(self.profile, root, prefix))
             yield job
 
     @contextmanager
-    def watching(self, findings: Findings) -> Iterator[None]:
+    def watching(self, cpus: set[int], uses: list[cores.Use]) -> Iterator[None]:
         if not self.can_watch:
             yield
             return
         # Everything that the testbed starts has its folder in its environment.
-        with cores.watched(self.options.build, self.their_cpus, str(self.bed.scratch)) as use:
+        with cores.watched(self.options.build, cpus, str(self.bed.scratch)) as use:
             yield
-        findings.uses.append(use)
+        uses.append(use)
 
     def detour(self, findings: Findings, seconds: float) -> None:
         gaps = cores.detour(self.options.build, min(self.their_cpus), max(seconds, 0.001))
         findings.detours.append(gaps)
 
     def turn(self, job: Job, name: str, seconds: float, findings: Findings) -> None:
-        with nullcontext() if name == ALONE else self.neighbours[name].turn():
+        with ExitStack() as stack:
+            if name != ALONE:
+                stack.enter_context(self.neighbours[name].turn())
             time.sleep(SETTLING * seconds)
-            with self.watching(findings) if name == ALONE else nullcontext():
-                ticks, first = cores.ticks(self.their_cpus), job.moment()
-                time.sleep(seconds)
-                last, busy = job.moment(), cores.busy_percent(ticks, cores.ticks(self.their_cpus))
+            if name == ALONE:
+                stack.enter_context(self.watching(self.their_cpus, findings.their_core))
+            stack.enter_context(
+                self.watching(self.our_cpus, findings.our_core.setdefault(name, []))
+            )
+            ours, theirs = cores.ticks(self.our_cpus), cores.ticks(self.their_cpus)
+            first = job.moment()
+            time.sleep(seconds)
+            result = Result.between(first, job.moment())
+            busy = cores.ticks_percent(self.their_cpus, theirs, cores.BUSY)
+            stolen = cores.ticks_percent(self.our_cpus, ours, cores.STOLEN)
         job.check_running()
-        findings.turns.setdefault(name, []).append(Turn.of(Result.between(first, last), busy))
+        findings.turns.setdefault(name, []).append(Turn.of(result, busy, stolen))
 
     def measure(self, system: str) -> Findings:
         """Each round starts one turn further on, so that no neighbour keeps a rhythm's place."""
@@ -162,7 +173,7 @@ class Experiment:
     def measure_idle(self) -> Findings:
         findings = Findings()
         for _ in range(self.options.repeats):
-            with self.watching(findings):
+            with self.watching(self.their_cpus, findings.their_core):
                 time.sleep(DETOUR * self.options.seconds)
             self.detour(findings, DETOUR * self.options.seconds)
         return findings
@@ -189,6 +200,8 @@ def run(options: argparse.Namespace) -> None:
         raise Failure("--cluster-storage is for the throwaway cluster, not that of --ceph-conf")
     testbed.scratch_check(options.scratch, ext4="ext4" in options.systems)
     runner = filebench.Runner.choose(options)
+    sizes = {name: value for name in ("files", "threads") if (value := getattr(options, name))}
+    profile = filebench.Profile.load("fileserver", options.scale, **sizes)
     packages = testbed.ROOT / "scripts/lib/packages.sh"
     command("bash", "-c", '. "$0" && packages_install isolation', packages, timeout_s=None)
     testbed.build(options.build, [] if "danaus" in options.systems else TARGETS)
@@ -198,6 +211,7 @@ def run(options: argparse.Namespace) -> None:
         setting = {
             "runner": runner.name,
             "scale": options.scale,
+            **{name: profile.settings[name] for name in ("files", "size", "threads")},
             "consistency": "exclusive",
             "pool_cpus": cpu_list(our_cpus),
             "neighbour_cpus": cpu_list(their_cpus),
@@ -212,7 +226,9 @@ def run(options: argparse.Namespace) -> None:
             for name in options.neighbours
         }
         command("sync", "--file-system", bed.scratch)
-        experiment = Experiment(bed, options, runner, our_cpus, their_cpus, noisy, not blindness)
+        experiment = Experiment(
+            bed, options, runner, profile, our_cpus, their_cpus, noisy, not blindness
+        )
         findings = {"idle": experiment.measure_idle()}
         for system in options.systems:
             findings[system] = experiment.measure(system)

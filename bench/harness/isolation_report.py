@@ -2,8 +2,8 @@
 
 import json
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, field
-from statistics import median
 from typing import Any
 
 from . import stats
@@ -21,14 +21,15 @@ class Turn:
     p50_us: float
     p99_us: float
     neighbour_busy_percent: float
+    pool_stolen_percent: float
 
     @staticmethod
-    def of(result: Result, busy_percent: float) -> "Turn":
+    def of(result: Result, busy: float, stolen: float) -> "Turn":
         """A stall as long as the turn counts as one operation of that length."""
         if not result.operations:
             stall_us = result.seconds * 1e6
-            return Turn(1 / result.seconds, stall_us, stall_us, busy_percent)
-        return Turn(result.operations / result.seconds, result.p50_us, result.p99_us, busy_percent)
+            return Turn(1 / result.seconds, stall_us, stall_us, busy, stolen)
+        return Turn(result.operations / result.seconds, result.p50_us, result.p99_us, busy, stolen)
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Findings:
     """Of one system. Each list has an item for each round."""
 
     turns: dict[str, list[Turn]] = field(default_factory=dict)  # by neighbour, or ALONE
-    uses: list[Use] = field(default_factory=list)
+    our_core: dict[str, list[Use]] = field(default_factory=dict)  # the same
+    their_core: list[Use] = field(default_factory=list)  # while the neighbours are stopped
     detours: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -68,19 +70,28 @@ def condition_summary(turns: list[Turn], alone: list[Turn] | None, judged: bool)
     return summary | {"samples": samples}
 
 
-def use_summary(uses: list[Use], judged: bool) -> dict[str, Any]:
-    """The mean, not the median: write-back comes in bursts."""
-    whole = Use()
-    for use in uses:
-        whole.add(use)
-    percent = whole.percent(whole.ours.total())
+def use_summary(uses: list[Use]) -> dict[str, Any] | None:
+    """Means, not medians: write-back comes in bursts."""
+    whole = Use.merged(uses)
+    if not whole.whole_ns:
+        return None
+    accounts = {"ours": whole.ours, "kernel": whole.kernel, "unrelated": whole.unrelated}
+    return {
+        **{f"{name}_percent": sum(whole.percents(by).values()) for name, by in accounts.items()},
+        **{name: whole.percents(by) for name, by in accounts.items()},
+    }
+
+
+def leak_summary(uses: list[Use], judged: bool) -> dict[str, Any] | None:
+    """With the neighbour stopped, all the kernel's work on its core is charged to the system."""
+    if not (summary := use_summary(uses)):
+        return None
+    percent = summary["ours_percent"] + summary["kernel_percent"]
     return {
         "percent": percent,
         **({"verdict": "met" if percent < USE_MOST else "short"} if judged else {}),
-        "by": {name: whole.percent(time) for name, time in whole.ours.most_common()},
-        "unrelated_percent": whole.percent(whole.others.total()),
-        "unrelated_by": {name: whole.percent(time) for name, time in whole.others.most_common()},
-        "samples": [use.percent(use.ours.total()) for use in uses],
+        **summary,
+        "samples": [sum(use.percents(use.ours + use.kernel).values()) for use in uses],
     }
 
 
@@ -89,9 +100,10 @@ def system_summary(findings: Findings, judged: bool) -> dict[str, Any]:
     return {
         "beside": {
             name: condition_summary(turns, None if name == ALONE else findings.turns[ALONE], judged)
+            | {"pool_core": use_summary(findings.our_core[name])}
             for name, turns in findings.turns.items()
         },
-        "neighbour_core": use_summary(findings.uses, judged) if findings.uses else None,
+        "neighbour_core": leak_summary(findings.their_core, judged),
         "detour": {name: stats.estimate(values) for name, values in detours.items()}
         | {"samples": detours},
     }
@@ -111,16 +123,21 @@ def table_print(rows: list[list[str]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def intruders(use: dict[str, Any] | None) -> str:
+    return f"{use['kernel_percent']:.1f}%, {use['unrelated_percent']:.1f}%" if use else "unseen"
+
+
 def neighbour_rows(system: str, summary: dict[str, Any]) -> list[list[str]]:
     return [
         [
             system,
             name,
-            f"{median(found['samples']['neighbour_busy_percent']):.0f}%",
+            f"{found['neighbour_busy_percent'].median:.0f}%",
             str(found["operations_per_s"]),
             signed(found.get("throughput_change_percent"), found.get("throughput_verdict")),
             str(found["p99_us"]),
             signed(found.get("p99_change_percent"), found.get("p99_verdict")),
+            f"{intruders(found['pool_core'])}, {found['pool_stolen_percent'].median:.1f}%",
         ]
         for name, found in summary["beside"].items()
     ]
@@ -130,7 +147,8 @@ def core_row(system: str, summary: dict[str, Any]) -> list[str]:
     use, detour = summary["neighbour_core"], summary["detour"]
     used = ["unseen", "", ""]
     if use:
-        most = (f"{name} {percent:.2f}" for name, percent in list(use["by"].items())[:3])
+        users = Counter(use["ours"] | use["kernel"]).most_common(3)
+        most = (f"{name} {percent:.2f}" for name, percent in users)
         used = [f"{use['percent']:.2f}% {use.get('verdict', '')}", ", ".join(most)]
         used.append(f"{use['unrelated_percent']:.2f}%")
     gaps = (stats.number(detour[name].median) for name in ("gaps_per_s", "longest_us"))
@@ -143,8 +161,9 @@ def report(setting: dict[str, Any], findings: dict[str, Findings], as_json: bool
         print(json.dumps({**setting, "systems": systems}, indent=2, default=asdict))
         return
     print(
-        "Fileserver ({runner}, {scale} scale) on core {pool_cpus}; neighbours on core "
-        "{neighbour_cpus}.\nDanaus's mount is {consistency}. Cluster: {cluster}.\n"
+        "Fileserver ({runner}; {files} files of {size} bytes, {threads} threads) on core "
+        "{pool_cpus}; neighbours on core {neighbour_cpus}.\n"
+        "Danaus's mount is {consistency}. Cluster: {cluster}.\n"
         "Medians of {rounds} turns of {seconds} s, with 95% intervals.".format(**setting)
     )
     print(
@@ -152,6 +171,7 @@ def report(setting: dict[str, Any], findings: dict[str, Findings], as_json: bool
         f"and it uses under {USE_MOST}% of the neighbour's core."
     )
     heads = ["system", "beside", "its core", "operations/s", "change", "p99, µs", "change"]
+    heads += ["pool's core: kernel, unrelated, stolen"]
     table_print([heads, *(row for item in systems.items() for row in neighbour_rows(*item))])
     heads = ["system", "neighbour's core", "most by", "unrelated"]
     heads += ["detours, % lost", "gaps/s", "longest, µs"]

@@ -76,8 +76,8 @@ def written_bytes(job: Job) -> int:
 
 @contextmanager
 def random_io(folder: Path, prefix: list[object]) -> Iterator[Job]:
-    """The paper's stressor works in the page cache once it has written its files. So two more
-    workers write and read 512 bytes at a time, at random, and wait for the disk."""
+    """The paper's stressor, with read-ahead, only reads at random once it has written its files.
+    So two more workers write 512 bytes at a time, at random, and wait for the disk."""
     argv = ["stress-ng", "--temp-path", folder, "--timeout", 0]
     argv += ["--readahead", 2, "--readahead-bytes", RANDOM_IO_BYTES]
     argv += ["--hdd", 2, "--hdd-bytes", RANDOM_IO_BYTES, "--hdd-write-size", 512]
