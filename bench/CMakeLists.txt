@@ -10,6 +10,9 @@ add_executable(bench-micro-cephfs micro.c checked.c workload/tally.c calls_cephf
 target_compile_definitions(bench-micro-cephfs PRIVATE BENCH_CEPHFS)
 target_link_libraries(bench-micro-cephfs PRIVATE Threads::Threads ${CEPHFS_LIBRARY})
 
+add_executable(bench-copy copy.c checked.c)
+target_link_libraries(bench-copy PRIVATE runtime-renamed)
+
 add_executable(bench-job job.c checked.c)
 
 add_executable(bench-pass pass.c checked.c)
