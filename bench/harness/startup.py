@@ -16,7 +16,6 @@ from typing import Any
 from harness.figures import Figure, medians, report
 from harness.testbed import (
     PATIENCE_S,
-    ROOT,
     Failure,
     Pool,
     Testbed,
@@ -25,6 +24,7 @@ from harness.testbed import (
     command,
     count,
     is_mounted,
+    packages_install,
     say,
     scratch_check,
     testbed,
@@ -94,7 +94,7 @@ def ports_find(wanted: int) -> list[int]:
     raise Failure(f"there are not {wanted} free ports")
 
 
-def page_await(port: int) -> None:
+def page_await(port: int, pause_s: float = 0.05) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline:
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
@@ -104,7 +104,7 @@ def page_await(port: int) -> None:
                 raise Failure(f"the server on port {port} gave the wrong page")
             return
         except ConnectionRefusedError:
-            time.sleep(0.05)
+            time.sleep(pause_s)
         finally:
             connection.close()
     raise Failure(f"no server answered on port {port}")
@@ -286,8 +286,7 @@ class Run:
 def run(options: argparse.Namespace) -> None:
     scratch_check(options.scratch, ext4=True)
     build(options.build, [])
-    packages = ROOT / "scripts/lib/packages.sh"
-    command("bash", "-c", '. "$0" && packages_install startup', packages, timeout_s=None)
+    packages_install("startup")
     with testbed(options) as bed:
         benchmark = Run(bed, options)
         parts: dict[str, Callable[[], list[Figure]]] = {

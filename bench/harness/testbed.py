@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -218,6 +219,14 @@ def scratch_check(scratch: Path, ext4: bool) -> None:
         raise Failure(f"{scratch} is on {kind}; name a folder on ext4 with --scratch")
 
 
+def tree_remove(tree: Path) -> None:
+    """Several parts at once, as each name waits for the metadata server."""
+    remove = ["rm", "-rf", "--one-file-system"]
+    with ThreadPoolExecutor(8) as removers:
+        list(removers.map(lambda part: command(*remove, part, timeout_s=None), tree.glob("*/*")))
+    command(*remove, tree, timeout_s=None)
+
+
 def is_mounted(path: Path) -> bool:
     """Asks the mount table, since a FUSE mount whose server has died refuses stat."""
     return f" {path} " in Path("/proc/self/mountinfo").read_text()
@@ -381,7 +390,7 @@ class Testbed:
         )
         folder = self.mount_ceph_fuse(cluster=whole).root / f"danaus-bench-{secrets.token_hex(8)}"
         say(f"working in {parent / folder.name} of the cluster")
-        self.defer(lambda: command("rm", "-rf", "--one-file-system", folder, timeout_s=None))
+        self.defer(lambda: tree_remove(folder))
         folder.mkdir()
         return replace(whole, path=parent / folder.name)
 

@@ -14,6 +14,7 @@ packages_of() {
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
 	containers) echo busybox-static runc ;;
+	evaluation) echo fuse-overlayfs gnuplot-nox lighttpd rocksdb-tools runc unionfs-fuse ;;
 	isolation) echo stress-ng sysbench ;;
 	startup) echo fuse-overlayfs mmdebstrap runc ;;
 	test)
