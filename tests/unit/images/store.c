@@ -310,12 +310,32 @@ static void a_dead_removal_leaves_no_half_layer(void **state)
 	}
 }
 
+static void a_removed_container_s_release_spares_its_namesake_s_hold(void **state)
+{
+	struct dn_error error;
+	struct rig rig;
+
+	(void)state;
+	rig_open(&rig, 0, NULL);
+	assert_int_equal(import_hold_and_unname(&rig, &rig.quick), 0);
+
+	struct dn_image_holder removed = holder_of(&rig);
+	json_auto_t *image = NULL;
+
+	removed.binds_empty = true;
+	assert_int_equal(dn_image_store_release(&rig.quick, &removed, &error), 0);
+
+	assert_int_equal(dn_image_store_find(&rig.quick, NULL, &removed, &image, &error), 0);
+	rig_close(&rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_import_keeps_a_layer_that_is_being_removed),
 		cmocka_unit_test(a_hold_keeps_its_image_or_finds_it_gone),
 		cmocka_unit_test(a_layer_is_kept_as_it_passes_from_import_to_name_to_hold),
+		cmocka_unit_test(a_removed_container_s_release_spares_its_namesake_s_hold),
 		cmocka_unit_test(two_imports_of_one_layer_both_succeed),
 		cmocka_unit_test(a_dead_import_leaves_a_whole_image_or_none),
 		cmocka_unit_test(a_dead_removal_leaves_no_half_layer),
