@@ -1,5 +1,6 @@
 """The results as SVG, drawn by gnuplot. Every system has one colour throughout."""
 
+import math
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -27,7 +28,7 @@ def canvas(width: int, height: int) -> str:
     return (
         f'set terminal svg size {width},{height} font "sans-serif,12" noenhanced '
         'background "white"\n'
-        'set encoding utf8\nset border 3 lc "#888888"\nset tics nomirror scale 0.5, 0\n'
+        'set encoding utf8\nset border 3 lc "#888888"\nset tics nomirror scale 0.5, 0 tc "#222222"\n'
     )
 
 
@@ -45,6 +46,20 @@ def span(found: Estimate) -> list[float]:
     return [found.median, found.low or found.median, found.high or found.median]
 
 
+def logarithmic(axis: str, values: Sequence[float], margin: float) -> str:
+    """It spans the values, and cuts off the intervals that reach further."""
+    low, high = min(values) / margin, max(values) * margin
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    steps = (1, 2, 5) if high < 500 * low else (1,)
+    tics = []
+    for tic in (step * 10.0**power for power in powers for step in steps):
+        label = f"{tic / 1e6:g}M" if tic >= 1e6 else f"{tic / 1e3:g}k" if tic >= 1e3 else f"{tic:g}"
+        tics.append(f"'{label}' {tic}")
+    return (
+        f"set logscale {axis}\nset {axis}range [{low}:{high}]\nset {axis}tics ({', '.join(tics)})\n"
+    )
+
+
 def dots(title: str, axis: str, rows: Sequence[Row], marks: Sequence[float] = ()) -> str:
     """A point and its interval in each row, on a logarithmic axis; and a mark for its target."""
     lines = [
@@ -57,8 +72,8 @@ def dots(title: str, axis: str, rows: Sequence[Row], marks: Sequence[float] = ()
     for index, (_, found, _) in enumerate(rows):
         script += f"set label '{number(found.median)}' at graph 1, first {-index} right offset 10\n"
     script += (
-        f"set title {quoted(title)}\nset xlabel {quoted(axis)}\nunset key\nset logscale x\n"
-        f"set xrange [{min(middles) / 3.2}:{max(middles) * 3.2}]\nset format x '%.10g'\n"
+        f"set title {quoted(title)}\nset xlabel {quoted(axis)}\nunset key\n"
+        f"{logarithmic('x', middles, 2)}"
         f"set yrange [{0.4 - len(rows)}:0.6]\nset grid x y lt 1 lc '#eeeeee'\nset rmargin 12\n"
         "set errorbars 0\n"
         "plot $rows using 2:1:3:4:5:ytic(6) with xerrorbars pt 7 ps 0.7 lw 2 lc rgb variable"
@@ -95,27 +110,29 @@ def targets_plot(results: Results, title: str, outcomes: list[Outcome]) -> str |
 def series_plot(results: Results, name: str, axis: str) -> str | None:
     trials, workload = results.series(name, axis), results.workloads[name]
     scaled = {s for n, trial in trials.items() if n > 1 for s, c in trial.cells.items() if c.shown}
-    unit, script = workload["unit"], canvas(900, 330)
+    unit, script = workload["unit"], canvas(900, 360)
     panels = {"span_rate": f"{unit}/s", "cpu_us": f"CPU, µs/{unit}", "peak_mib": "peak MiB"}
     script += f"set multiplot title {quoted(AXES[axis] + ': ' + workload['title'])}\n"
-    script += f"set logscale xy\nset xtics ({', '.join(map(str, trials))})\nset xlabel '{axis}'\n"
+    script += f"set logscale x\nset xtics ({', '.join(map(str, trials))})\nset xlabel '{axis}'\n"
     script += f"set xrange [{min(trials, default=1) / 1.2}:{max(trials, default=1) * 1.2}]\n"
-    script += "set format y '%.10g'\nset grid y lt 1 lc '#eeeeee'\nset errorbars 0\n"
-    script += "set tmargin at screen 0.88\nset bmargin at screen 0.3\n"
+    script += "set grid y lt 1 lc '#eeeeee'\nset errorbars 0\n"
+    script += "set tmargin at screen 0.8\nset bmargin at screen 0.3\n"
     script += "set key at screen 0.5, 0.13 center top horizontal maxcols 4\n"
     for place, (metric, label) in enumerate(panels.items()):
-        curves = []
+        curves, middles = [], []
         for index, system in enumerate(s for s in results.systems if s in scaled):
             cells = {n: trial.cells[system] for n, trial in trials.items() if system in trial.cells}
             points = [[n, *span(e)] for n, cell in cells.items() if (e := cell.estimate(metric))]
-            if points:
+            if points := [point for point in points if point[1] > 0]:
+                middles += [point[1] for point in points]
                 script += data(f"c{index}", points)
                 title = quoted(f"{system} ({results.systems[system]['consistency']})")
                 style = f"pt 7 ps 0.5 lw 2 lc rgb {COLOURS.get(system, 0)}"
                 curves.append(f"$c{index} with yerrorlines {style} title {title}")
         if curves:
-            script += f"set lmargin at screen {place / 3 + 0.09}\nset ylabel {quoted(label)}\n"
-            script += f"set rmargin at screen {place / 3 + 0.32}\n"
+            script += f"set lmargin at screen {place / 3 + 0.05}\nset title {quoted(label)}\n"
+            script += logarithmic("y", middles, 1.6)
+            script += f"set rmargin at screen {place / 3 + 0.31}\n"
             script += f"plot {', '.join(curves)}\nunset key\n"
     return script + "unset multiplot\n" if scaled else None
 
