@@ -13,7 +13,7 @@ set $transfer=1m
 set $addition=16k
 
 set $sizes=randvar(type=gamma, gamma=1500, mean=$size, min=1k)
-define fileset name=share, path=$dir, entries=$names, dirwidth=80, size=$sizes, prealloc=25
+define fileset name=share, path=$dir, entries=$names, dirwidth=80, dirgamma=0, size=$sizes, prealloc=25
 
 define process name=server, instances=1 {
 	thread name=user, instances=$threads, memsize=4m {

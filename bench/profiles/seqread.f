@@ -7,7 +7,7 @@ set $files=1
 set $size=128m    # paper: 1g
 set $transfer=1m
 
-define fileset name=stream, path=$dir, entries=$files, dirwidth=20, size=$size, prealloc=100, readonly
+define fileset name=stream, path=$dir, entries=$files, dirwidth=20, dirgamma=0, size=$size, prealloc=100, readonly
 
 define process name=player, instances=1 {
 	thread name=reader, instances=$threads, memsize=4m {

@@ -10,7 +10,7 @@ set $transfer=1m
 # bench/run sets this to $size / $transfer.
 set $transfers=32
 
-define fileset name=stream, path=$dir, entries=$files, dirwidth=20, size=$size, prealloc=100
+define fileset name=stream, path=$dir, entries=$files, dirwidth=20, dirgamma=0, size=$size, prealloc=100
 
 define process name=recorder, instances=1 {
 	thread name=writer, instances=$threads, memsize=4m {

@@ -9,8 +9,8 @@ set $transfer=1m
 set $addition=16k
 
 set $sizes=randvar(type=gamma, gamma=1500, mean=$size, min=1k)
-define fileset name=site, path=$dir, entries=$files, dirwidth=20, size=$sizes, prealloc=100, readonly
-define fileset name=journal, path=$dir, entries=1, dirwidth=20, size=1k, prealloc=100
+define fileset name=site, path=$dir, entries=$files, dirwidth=20, dirgamma=0, size=$sizes, prealloc=100, readonly
+define fileset name=journal, path=$dir, entries=1, dirwidth=20, dirgamma=0, size=1k, prealloc=100
 
 define flowop name=serve {
 	flowop openfile      name=page-open, fd=1, filesetname=site

@@ -43,8 +43,8 @@ void fileset_path(const struct fileset *set, const struct entry *entry, char pat
 	unsigned index = (unsigned)(entry - set->entries);
 	char *end = stpcpy(stpcpy(stpcpy(path, set->parent), "/"), set->name);
 
-	for (unsigned span = set->span; span; span /= set->width)
-		end += sprintf(end, "/%08u", index / span % set->width);
+	for (unsigned span = set->span; span; index %= span, span /= set->width)
+		end += sprintf(end, "/%08u", index / span);
 }
 
 static int old_remove(const char *path, const struct stat *status, int kind, struct FTW *place)
@@ -103,7 +103,7 @@ void fileset_make(struct fileset *set)
 		err(1, "cannot allocate fileset %s", set->name);
 	pthread_mutex_init(&set->lock, NULL);
 	pthread_cond_init(&set->returned, NULL);
-	for (set->span = 1; (uint64_t)set->span * set->width < set->count;)
+	for (set->span = set->width; set->count / set->span / set->width >= set->width;)
 		set->span *= set->width;
 	if (!set->reused)
 		tree_remove(set);

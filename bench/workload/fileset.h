@@ -1,5 +1,8 @@
 /* A tree of names, some of which have files, and the choice among them.
  *
+ * The tree is the regular one that Filebench makes with dirgamma=0, since depth decides the cost
+ * of a path through FUSE.
+ *
  * As in Filebench, threads take the names in turn rather than at random, one thread at a time
  * opens, examines or removes a given name, and an open file is not removed. */
 #pragma once
@@ -19,7 +22,7 @@ struct fileset {
 	char name[TOKEN_MAX], parent[TOKEN_MAX];
 	unsigned count, width, made_percent;
 	struct sizes sizes;
-	bool read_only, reused;
+	bool regular, read_only, reused;
 
 	struct entry *entries;
 	unsigned span; /* the entries beneath each of the root's children */

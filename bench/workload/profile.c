@@ -53,6 +53,8 @@ static void fileset_attribute_read(struct scanner *scanner, struct fileset *set)
 		set->count = (unsigned)scanner_number(scanner, 1, 1 << 24);
 	else if (scanner_attribute(scanner, "dirwidth"))
 		set->width = (unsigned)scanner_number(scanner, 2, 1 << 24);
+	else if (scanner_attribute(scanner, "dirgamma"))
+		set->regular = scanner_number(scanner, 0, 0) == 0;
 	else if (scanner_attribute(scanner, "size"))
 		set->sizes = scanner_sizes(scanner);
 	else if (scanner_attribute(scanner, "prealloc"))
@@ -74,8 +76,8 @@ static void fileset_read(struct scanner *scanner, struct profile *profile)
 	do
 		fileset_attribute_read(scanner, set);
 	while (scanner_accept(scanner, ","));
-	if (!*set->name || !*set->parent || !set->count || !set->width)
-		scanner_refuse(scanner, "a fileset needs name, path, entries and dirwidth");
+	if (!*set->name || !*set->parent || !set->count || !set->width || !set->regular)
+		scanner_refuse(scanner, "a fileset needs name, path, entries, dirwidth and dirgamma=0");
 	/* The folder of that name is removed, with all that it holds. */
 	if (strchr(set->name, '/') || *set->name == '.')
 		scanner_refuse(scanner, "'%s' cannot be a fileset's name", set->name);

@@ -35,12 +35,9 @@ __attribute__((constructor)) static void stopwatch_start(int argc, char **argv)
 		err(1, "map %s", path);
 }
 
-static void stopwatch_click(void)
+/* By Filebench's own reading of the clock: a second one would slow its briefest operations. */
+static void stopwatch_click(struct timespec now)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-
 	uint64_t now_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 
 	if (began_ns)
@@ -53,9 +50,9 @@ EXPORTED int gettimeofday(struct timeval *restrict time, void *restrict zone)
 	struct timespec now;
 
 	(void)zone;
-	if (tally && !is_first_thread)
-		stopwatch_click();
 	clock_gettime(CLOCK_REALTIME, &now);
+	if (tally && !is_first_thread)
+		stopwatch_click(now);
 	*time = (struct timeval){.tv_sec = now.tv_sec, .tv_usec = now.tv_nsec / 1000};
 	return 0;
 }

@@ -10,7 +10,8 @@ import pytest
 from harness import BUILD, PYTHON, SOURCE, Site
 
 RUNNER = BUILD / "bench/bench-workload"
-FILESET = 'define fileset name=set, path="{dir}", entries=4, dirwidth=2, size=2500, prealloc=50'
+FILESET = 'define fileset name=set, path="{dir}", entries=4, dirwidth=2, dirgamma=0, size=2500, '
+FILESET += "prealloc=50"
 THREAD = "define process name=p {{ thread name=t {{\n{steps}\n}} }}"
 STAT = "flowop statfile name=s, filesetname=set"
 
@@ -43,7 +44,8 @@ def runner(choice):
         ("set mode quit firstdone", "unknown statement 'set mode'"),
         ("define file name=f", "unknown statement 'define file'"),
         ("define fileset name=f, paralloc", "unknown attribute 'paralloc' of fileset"),
-        ("define fileset name=f, entries=2", "a fileset needs name, path, entries and dirwidth"),
+        ("define fileset name=f, entries=2", "a fileset needs name, path, entries, dirwidth"),
+        ("define fileset dirgamma=1500", "expected a number from 0 to 0"),
         (FILESET.replace("=set", "=.."), "'..' cannot be a fileset's name"),
         (FILESET, "fileset 'set' is defined twice"),
         ("define flowop name=f { flowop hog value=1 }", "unknown flowop 'hog'"),
