@@ -15,6 +15,8 @@
 #include "common/util.h"
 #include "libservices/forward.h"
 
+#define REMINDER_PAUSE_NS (100 * DN_NS_PER_MS)
+
 enum {
 	REPORT_BLOCK_BYTES = 4096
 };
@@ -25,8 +27,10 @@ struct quota {
 
 	pthread_rwlock_t lock; /* shared for a change, and exclusive to measure */
 	_Atomic bool measured, exact;
-	_Atomic int64_t used_bytes;    /* with what changes in progress have reserved */
-	_Atomic uint64_t unsettled_ns; /* the last change or measurement */
+	_Atomic int64_t used_bytes;	  /* with what changes in progress have reserved */
+	_Atomic uint64_t unsettled_ns;	  /* the last change or measurement */
+	_Atomic uint64_t lingering_bytes; /* freed, and perhaps still in the backend's sum */
+	_Atomic uint64_t reminded_ns;
 };
 
 /* A name that the walk has still to look at. */
@@ -160,6 +164,24 @@ static int figure_refresh(struct quota *quota, bool again)
 	return status;
 }
 
+/* The backend refuses by the sum that it last heard of, which may still have freed bytes in it.
+ * Asking for that sum brings it up to date. No program pays for the question. */
+static void backend_remind(struct quota *quota)
+{
+	uint64_t lingering = quota->lingering_bytes, used = quota->used_bytes, sum;
+
+	if (!lingering || used + lingering <= quota->config.limit_bytes ||
+	    dn_monotonic_ns() - quota->reminded_ns < REMINDER_PAUSE_NS)
+		return;
+
+	DN_ON_ACCOUNT(dn_account_current());
+
+	quota->reminded_ns = dn_monotonic_ns();
+	/* A hint: bytes that are freed meanwhile may be missed. */
+	if (!quota->config.sum(quota->config.sum_context, &sum))
+		quota->lingering_bytes = dn_min(lingering, sum);
+}
+
 static bool bytes_reserve(struct quota *quota, uint64_t bytes)
 {
 	int64_t used = quota->used_bytes, limit = (int64_t)quota->config.limit_bytes;
@@ -180,10 +202,13 @@ static int change_begin(struct quota *quota, uint64_t bytes)
 	if (status < 0)
 		return status;
 	pthread_rwlock_rdlock(&quota->lock);
-	if (bytes_reserve(quota, bytes))
-		return 0;
-	pthread_rwlock_unlock(&quota->lock);
-	return -EDQUOT;
+	if (!bytes_reserve(quota, bytes)) {
+		pthread_rwlock_unlock(&quota->lock);
+		return -EDQUOT;
+	}
+	if (bytes)
+		backend_remind(quota);
+	return 0;
 }
 
 /* freed_bytes includes what was reserved and not used. */
@@ -195,6 +220,8 @@ static void change_end(struct quota *quota, uint64_t freed_bytes)
 	       !atomic_compare_exchange_weak(&quota->used_bytes, &used,
 					     used - (int64_t)dn_min(freed_bytes, used)))
 		;
+	if (freed_bytes)
+		quota->lingering_bytes += freed_bytes;
 	if (!quota->exact)
 		quota->unsettled_ns = dn_monotonic_ns();
 	pthread_rwlock_unlock(&quota->lock);

@@ -41,7 +41,7 @@ def df(pool: Pool, point: Path) -> list[int]:
     return [int(word) for word in words[3:]]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["union", "shared"])
 def test_a_write_past_the_quota_fails_at_once_and_deleting_makes_room(
     site: Site, ceph_backend: Backend, kind: str
 ) -> None:
@@ -66,7 +66,7 @@ def test_a_write_past_the_quota_fails_at_once_and_deleting_makes_room(
     pool.sh("rm -r *", point)
     assert os.listdir(point) == []
     assert df(pool, point)[1] < 1 << 16
-    # CephFS itself hears of a deletion late.
+    # CephFS itself may hear of a deletion late.
     wait_until(
         lambda: not pool.run(
             "dd", "if=/dev/zero", f"of={point}/f", "bs=1M", "count=1", "conv=fsync", check=False

@@ -16,11 +16,13 @@ static struct {
 	char *path;
 	struct dn_layer *dir, *faulty, *layer;
 	uint64_t sum_bytes; /* what the backend says */
+	unsigned sums_asked;
 } rig;
 
 static int sum(void *context, uint64_t *bytes)
 {
 	*bytes = *(uint64_t *)context;
+	rig.sums_asked++;
 	return 0;
 }
 
@@ -152,6 +154,19 @@ static void what_others_change_is_seen_once_it_has_settled(void **state)
 	assert_int_equal(write_path(rig.layer, "/ours", "x", 1, 0), 1);
 }
 
+static void the_backend_is_prompted_only_when_its_old_sum_would_refuse(void **state)
+{
+	(void)state;
+	rig.sums_asked = 0;
+	quota_start(true, 0);
+	put_sized(rig.layer, "/old", 60);
+	assert_ok(unlink_path(rig.layer, "/old"));
+	put_sized(rig.layer, "/new", 40);
+	assert_int_equal(rig.sums_asked, 0);
+	assert_ok(truncate_path(rig.layer, "/new", 41 * UNIT));
+	assert_int_equal(rig.sums_asked, 1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, rig_open, rig_close)
 
 int main(void)
@@ -163,6 +178,7 @@ int main(void)
 		TEST(a_tree_that_is_over_its_quota_can_shrink),
 		TEST(a_large_tree_starts_from_the_backends_sum),
 		TEST(what_others_change_is_seen_once_it_has_settled),
+		TEST(the_backend_is_prompted_only_when_its_old_sum_would_refuse),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
