@@ -13,6 +13,9 @@ target_link_libraries(bench-micro-cephfs PRIVATE Threads::Threads ${CEPHFS_LIBRA
 add_executable(bench-copy copy.c checked.c)
 target_link_libraries(bench-copy PRIVATE runtime-renamed)
 
+add_executable(bench-clones clones.c checked.c)
+target_link_libraries(bench-clones PRIVATE Threads::Threads)
+
 add_executable(bench-job job.c checked.c)
 
 add_executable(bench-pass pass.c checked.c)

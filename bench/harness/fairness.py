@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ from statistics import median
 from harness.figures import Figure, report
 from harness.testbed import (
     PATIENCE_S,
-    Failure,
     Pool,
     Testbed,
     add_comparison_options,
@@ -26,10 +24,10 @@ from harness.testbed import (
 )
 
 MIB = 1 << 20
-# Random reads of a file so much larger than the cache nearly all reach Ceph.
-FILE_MIB, CACHE_MIB = 256, 16
-RAMP_MS = 500
-POLICIES = ("drr", "strict", "fifo")
+# The first two sizes are bench-clones's too.
+FILE_MIB, RUN_MIB, CACHE_MIB = 256, 1 / 16, 16
+SETTLE_S = 0.15
+POLICIES = ("strict", "drr", "fifo")
 PEER = "ceph-fuse"
 WEIGHTS = (1, 2, 4)
 IOPS_LIMIT, POOL_IOPS_LIMIT, BANDWIDTH_LIMIT_MIB = 300, 700, 4
@@ -47,18 +45,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         choices=("neighbour", "weights", "limits"),
         help="run this part alone; may be repeated",
     )
-    parser.set_defaults(seconds=2.0, repeats=3)
+    parser.set_defaults(seconds=0.4, repeats=12)
 
 
 @dataclass(frozen=True)
 class Job:
     """Threads that each have one call outstanding."""
 
-    file: Path
+    kind: str
     threads: int
-    pattern: str = "randread"
-    block_bytes: int = 4096
-    offset_mib: int = 0
+    file: Path
 
 
 @dataclass
@@ -69,30 +65,12 @@ class Clients:
     files: list[Path]
     pool: Pool | None = None
 
-    def rates(self, jobs: Sequence[Job], seconds: float) -> list[float]:
-        """The calls a second that each job's program completed."""
-        words = ["fio", "--output-format=json", "--thread", "--ioengine=psync", "--direct=1"]
-        words += ["--time_based", f"--runtime={seconds * 1000:.0f}ms", f"--ramp_time={RAMP_MS}ms"]
-        words += ["--randrepeat=0", "--norandommap", "--group_reporting"]
-        words += [
-            "--invalidate=0",
-            "--fallocate=none",
-            "--disk_util=0",
-            "--clocksource=clock_gettime",
-        ]
-        for number, job in enumerate(jobs):
-            words += [f"--name={number}", "--new_group", f"--filename={job.file}"]
-            words += [f"--numjobs={job.threads}", f"--rw={job.pattern}", f"--bs={job.block_bytes}"]
-            words += [f"--offset={job.offset_mib}M", f"--size={FILE_MIB - job.offset_mib}M"]
-        output = command(*self.prefix, *words, timeout_s=seconds + PATIENCE_S)
-        groups = json.loads(output[output.index("{") :])["jobs"]
-        return [group["read"]["iops"] + group["write"]["iops"] for group in groups]
-
 
 class Experiment:
     def __init__(self, bed: Testbed, options: argparse.Namespace) -> None:
         self.bed, self.options = bed, options
         self.cpu = min(os.sched_getaffinity(0))
+        self.scattered = 0
         self.samples: dict[Figure, list[float]] = defaultdict(list)
 
     def note(
@@ -128,10 +106,19 @@ class Experiment:
         fuse = self.bed.mount_ceph_fuse(f"--client_oc_size={CACHE_MIB * MIB}", prefix=prefix)
         return Clients(prefix, [fuse.root / "image/file"] * 3)
 
-    def read(self, clients: Clients, last_times: int = 1) -> list[float]:
+    def rates(self, clients: Clients, jobs: Sequence[Job], length: int) -> list[float]:
+        """The calls a second that each job completed, in so many times --seconds."""
+        seconds = length * self.options.seconds
+        words = [self.options.build / "bench/bench-clones", SETTLE_S, seconds, self.scattered]
+        words += [word for job in jobs for word in (job.kind, job.threads, job.file)]
+        *rates, scattered = command(*clients.prefix, *words, timeout_s=seconds + PATIENCE_S).split()
+        self.scattered = int(scattered)
+        return [float(rate) for rate in rates]
+
+    def read(self, clients: Clients, last_times: int = 1, length: int = 1) -> list[float]:
         depths = self.options.depth, self.options.depth, self.options.depth * last_times
-        jobs = [Job(file, depth) for file, depth in zip(clients.files, depths, strict=True)]
-        return clients.rates(jobs, self.options.seconds)
+        jobs = [Job("scatter", *each) for each in zip(depths, clients.files, strict=True)]
+        return self.rates(clients, jobs, length)
 
     def window_note(self, name: str, clients: Clients) -> None:
         if clients.pool:
@@ -142,10 +129,12 @@ class Experiment:
             policy: self.clones(self.pool("--scheduler", policy), (), (), ()) for policy in POLICIES
         }
         systems[PEER] = self.peer()
-        for _ in range(self.options.repeats):
+        for repeat in range(self.options.repeats):
             totals = {}
-            for name, clients in systems.items():
-                calm, noisy = self.read(clients), self.read(clients, last_times=3)
+            # Short samples side by side, in alternating order, so that noise falls on all.
+            order = -1 if repeat % 2 else 1
+            for name, clients in list(systems.items())[::order]:
+                calm, noisy = [self.read(clients, times) for times in (1, 3)[::order]][::order]
                 totals[name] = sum(noisy)
                 kept = sum(noisy[:2]) / sum(calm[:2])
                 self.window_note(f"{name}: window", clients)
@@ -174,7 +163,7 @@ class Experiment:
                 self.pool("--scheduler", policy), *(("--weight", weight) for weight in WEIGHTS)
             )
             for _ in range(self.options.repeats):
-                self.shares_note(policy, self.read(clients))
+                self.shares_note(policy, self.read(clients, length=2))
                 self.window_note(f"{policy}: window, by weight", clients)
 
     def limit_note(self, name: str, rate: float, limit: float, unit: str) -> None:
@@ -187,23 +176,20 @@ class Experiment:
         divided = self.clones(
             self.pool("--iops", POOL_IOPS_LIMIT), *(("--weight", weight) for weight in WEIGHTS)
         )
-        block_bytes = MIB // 16
-        for repeat in range(self.options.repeats):
-            new = limited.files[2].with_name(f"new-{next(self.bed.serials)}")
-            with new.open("wb") as file:
-                file.truncate(FILE_MIB * MIB)
+        for repeat in range(1 + self.options.repeats // 5):
+            new = limited.files[2].with_name(f"new-{repeat}")
             jobs = [
-                Job(limited.files[0], self.options.depth),
-                Job(limited.files[1], 1, "read", block_bytes, repeat * 2 * CACHE_MIB % FILE_MIB),
-                Job(new, 1, "write", block_bytes),
+                Job("scatter", self.options.depth, limited.files[0]),
+                Job("read", 1, limited.files[1]),
+                Job("write", 1, new),
             ]
-            calls, *blocks = limited.rates(jobs, self.options.seconds)
+            calls, *blocks = self.rates(limited, jobs, length=5)
             self.limit_note(f"--iops {IOPS_LIMIT}", calls, IOPS_LIMIT, "op/s")
             for what, rate in zip(("reading", "writing"), blocks, strict=True):
                 name = f"--bandwidth {BANDWIDTH_LIMIT_MIB}M, {what}"
-                self.limit_note(name, rate * block_bytes / MIB, BANDWIDTH_LIMIT_MIB, "MiB/s")
-            new.unlink()
-            rates, name = self.read(divided), f"pool --iops {POOL_IOPS_LIMIT}"
+                self.limit_note(name, rate * RUN_MIB, BANDWIDTH_LIMIT_MIB, "MiB/s")
+            command("sync", new)
+            rates, name = self.read(divided, length=5), f"pool --iops {POOL_IOPS_LIMIT}"
             self.limit_note(name, sum(rates), POOL_IOPS_LIMIT, "op/s")
             self.shares_note(name, rates)
 
@@ -221,8 +207,6 @@ def file_write(bed: Testbed) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if not shutil.which("fio"):
-        raise Failure("fio is missing; install the package of that name")
     scratch_check(options.scratch, ext4=False)
     build(options.build, [])
     with testbed(options) as bed:

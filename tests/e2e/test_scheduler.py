@@ -61,7 +61,8 @@ def test_bandwidth_bounds_reads_read_ahead_and_write_back(dir_pool: Pool, path: 
     assert (after["bytes"], after["throttled_ms"]) == (before["bytes"], before["throttled_ms"])
 
 
-def test_iops_bounds_metadata_and_small_writes(pool: Pool) -> None:
+def test_iops_bounds_metadata_and_small_writes(dir_pool: Pool) -> None:
+    pool = dir_pool
     shared = pool.mount("--path", "/shared", "--iops", "100")
     cached = pool.mount("--path", "/cached", *EXCLUSIVE, "--iops", "100")
     scattered = "import os; f = os.open('f', os.O_CREAT | os.O_RDWR)\n"
@@ -241,6 +242,20 @@ def test_a_containers_root_and_volumes_share_its_limits(dir_pool: Pool) -> None:
     assert len({mount["usage"]["account"] for mount in ours}) == 1
     assert len({mount["usage"]["account"] for mount in mounts.values()}) == 2
     box.danaus("rm", "--force", "limited", "other")
+
+
+def test_a_containers_iops_and_weight_take_effect(site: Site, dir_backend: Backend) -> None:
+    pool = Pool(site, dir_backend, "--scheduler", "strict", "--bandwidth", "1G")
+    box = Containers(pool, pool.import_image("busybox"))
+    flags = "--weight", "255", "--iops", "200", "-v", "/volume:/volume:shared"
+    script = "cd /volume; mkdir $(seq 100)"
+    assert seconds_of(lambda: box.idle("heavy", *flags, before=script)) > 0.5 - SLACK_S
+    assert all(mount["usage"]["throttled_ms_by"]["iops"] for mount in pool.mounts().values())
+
+    light = pool.mount("--path", "/light", *EXCLUSIVE)
+    assert seconds_of(lambda: pool.sh("dd if=/dev/zero of=f bs=1M count=2", light)) > 0.5 - SLACK_S
+    assert usage(pool, light)["throttled_ms_by"]["share"] > 0
+    box.danaus("rm", "--force", "heavy")
 
 
 def test_bad_terms_are_refused(dir_pool: Pool) -> None:

@@ -1,16 +1,21 @@
 #include "libservices/sched/width.h"
 
+#include "common/util.h"
 #include "libservices/sched/sched.h"
 
 /* Twice the width must serve this much more to be taken, and this much more to be kept. */
 #define GAIN_TO_WIDEN 1.2
 #define GAIN_TO_STAY 1.1
 /* No answer for this long spoils a sample. */
-#define PAUSE_NS DN_NS_PER_S
+#define PAUSE_NS (250 * DN_NS_PER_MS)
 
 enum {
 	SAMPLE_TURNOVERS = 8,
+	SAMPLE_ANSWERS_MIN = 96,
 	REST_SAMPLES = 12,
+	/* Noise may favour either, and a window that is too wide is unfair. */
+	VOTES_TO_WIDEN = 3,
+	VOTES_TO_NARROW = 2,
 };
 
 void sched_width_init(struct width *width, unsigned calls)
@@ -55,7 +60,7 @@ static void trial_judge(struct width *width, double after)
 		width->votes = 0;
 		width->widening = !width->widening;
 		width->rest = REST_SAMPLES;
-	} else if (++width->votes == 2) {
+	} else if (++width->votes == (width->widening ? VOTES_TO_WIDEN : VOTES_TO_NARROW)) {
 		width->votes = 0;
 		width->calls = width->usual = width->widening ? width->usual * 2 : width->usual / 2;
 	}
@@ -88,7 +93,7 @@ void sched_width_note(struct width *width, uint64_t cost, bool crowded, uint64_t
 	width->last_ns = now_ns;
 	width->cost += cost;
 	width->crowded_answers += crowded;
-	if (++width->answers >= SAMPLE_TURNOVERS * width->calls &&
+	if (++width->answers >= dn_max(SAMPLE_ANSWERS_MIN, SAMPLE_TURNOVERS * width->calls) &&
 	    now_ns - width->began_ns >= WIDTH_SAMPLE_NS)
 		sample_end(width, now_ns);
 }

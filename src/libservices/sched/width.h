@@ -2,7 +2,8 @@
  *
  * One busy disk is kept full by a few calls, and a large cluster only by hundreds. So while calls
  * queue, a trial now and then doubles or halves the width for a moment, and compares the cost that
- * is served with that just before and just after. The width moves when two trials in a row agree.
+ * is served with that just before and just after. The width moves when several trials in a row
+ * agree.
  *
  * It has no lock, and is told the time.
  */
