@@ -30,7 +30,7 @@ from ..testbed import (
 from . import costs, meter, plots, tables
 from .contest import Contest
 from .plan import BRIEF, FULL, PAPER, QUICK, Plan
-from .results import Results, Trial
+from .results import Results, Trial, cause
 from .store import Store
 from .systems import SYSTEMS, Client, System
 from .work import Context
@@ -70,7 +70,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="the systems' cores (default: all that are free)",
     )
     add("--cgroup-parent", metavar="NAME", help="for the systems' cgroups (default: our own)")
-    add("--minutes", type=duration, help="start no trial after this long")
+    add("--limit", type=duration, metavar="S", help="kill a system whose set-up or sample takes this")
+    add("--minutes", type=duration, help="start no further trial after this long")
     add(
         "--output",
         type=Path,
@@ -91,6 +92,7 @@ def plan_make(options: argparse.Namespace) -> Plan:
         plan,
         seconds=options.seconds or plan.seconds,
         repeats=options.repeats or plan.repeats,
+        limit_s=options.limit or plan.limit_s,
         pools=tuple(sorted(set(options.pools or plan.pools))),
         clones=tuple(sorted(set(options.clones or plan.clones))),
         sizes=(PAPER if options.scale == "paper" else plan.sizes).shrunk(options.shrink),
@@ -181,15 +183,16 @@ class Evaluation:
                 raise Failure(f"{missing[0]} is not installed")
             context.store.ready(workload.dataset(context))
             Contest(context, trial, workload, systems, self.save).run()
-        except (Failure, OSError) as failure:
-            trial.failure = str(failure)
-            say(f"  failed: {failure}")
+        except Exception as failure:
+            trial.failure = cause(failure)
+            say(f"  failed: {trial.failure}")
         finally:
             trial.took_s = time.monotonic() - began
             self.save()
 
     def in_time(self, step: str) -> bool:
-        if self.options.minutes and self.elapsed_s > 60 * self.options.minutes:
+        minutes = self.options.minutes
+        if minutes and self.results.trials and self.elapsed_s > 60 * minutes:
             say(f"out of time before {step}")
             return False
         say(f"{int(self.elapsed_s // 60)}:{int(self.elapsed_s % 60):02} {step}")

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from ..stats import number
-from ..testbed import Failure, say
+from ..testbed import say
 from .entrant import Entrant
-from .results import Cell, Trial
+from .meter import limited
+from .results import Cell, Trial, cause
 from .systems import Client, System
 from .targets import yardsticks
 from .work import Context, Workload
@@ -42,14 +43,17 @@ class Contest:
     def attempt(self, name: str) -> Iterator[None]:
         """A system's failure is its cell's alone."""
         try:
-            yield
-        except (Failure, OSError) as failure:
-            self.trial.cells[name].failure = str(failure)
-            say(f"  {name} failed: {failure}")
+            with limited(self.entrants[name].groups, self.plan.limit_s):
+                yield
+        except Exception as failure:
+            self.trial.cells[name].failure = cause(failure)
+            say(f"  {name} failed: {cause(failure)}")
 
     def open(self, name: str) -> None:
+        began = time.monotonic()
         with self.attempt(name):
             self.entrants[name].open()
+            say(f"  {name:<15}set up  ({time.monotonic() - began:.1f} s)")
 
     def take(self, name: str, placement: str | None = None) -> None:
         """A probe of that placement, or a sample."""

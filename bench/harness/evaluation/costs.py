@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..testbed import Failure, command
-from .meter import quiet_await
+from ..testbed import command
+from .meter import limited, quiet_await
 from .plan import MIB
+from .results import cause
 from .stack import Share, Stack
 from .store import Dataset
 from .systems import System
@@ -57,15 +58,16 @@ def measure(context: Context, system: System) -> dict[str, Any]:
         share = Share(0, frozenset(sorted(os.sched_getaffinity(0))[:2]), CACHE_BYTES)
         context.store.ready(dataset)
         stack, began = Stack(bed, context.store, system, share), time.monotonic()
-        stack.connect(dataset)
-        start_s = time.monotonic() - began + clone_add(stack)
-        stack.flush()
-        one = footprint(context, stack)
-        mounting_s = sum(clone_add(stack) for _ in range(further))
-        stack.flush()
-        many = footprint(context, stack)
-    except (Failure, OSError) as failure:
-        return {"failure": str(failure)}
+        with limited([stack.group], context.plan.limit_s):
+            stack.connect(dataset)
+            start_s = time.monotonic() - began + clone_add(stack)
+            stack.flush()
+            one = footprint(context, stack)
+            mounting_s = sum(clone_add(stack) for _ in range(further))
+            stack.flush()
+            many = footprint(context, stack)
+    except Exception as failure:
+        return {"failure": cause(failure)}
     finally:
         bed.close()
     return {

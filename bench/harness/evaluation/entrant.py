@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
-from ..testbed import Testbed
-from .meter import Meter, Switches, quiet_await
+from ..testbed import Failure, Testbed
+from .meter import Group, Meter, Switches, quiet_await
 from .results import Sample, Trial
 from .stack import Share, Stack
 from .systems import System
@@ -35,6 +35,7 @@ class Entrant:
     def __init__(self, context: Context, trial: Trial, workload: Workload, system: System) -> None:
         self.context, self.trial, self.workload, self.system = context, trial, workload, system
         self.beds: list[Testbed] = []
+        self.groups: list[Group] = []  # of the stacks, even of those that are half made
         self.stacks: list[Stack] = []
         self.workers: list[Worker] = []
         self.rate: float | None = None  # of one worker
@@ -50,6 +51,7 @@ class Entrant:
         def tenant(number: int, bed: Testbed) -> tuple[Stack, list[Worker]]:
             share = Share(number, cores_of(context, trial, number), *workload.budget(context))
             stack = Stack(bed, context.store, self.system, share)
+            self.groups.append(stack.group)
             stack.pin(placement == "pinned")
             stack.connect(workload.dataset(context))
             workers = workload.workers(context, stack, trial.clones, trial.pools * trial.clones)
@@ -71,6 +73,7 @@ class Entrant:
         self.stacks, self.workers = [], []
         while self.beds:
             self.beds.pop().close()
+        self.groups.clear()
 
     def sample(self, placement: str, seconds: float, probe: bool) -> Sample:
         if not self.workload.fresh:
@@ -104,7 +107,7 @@ class Entrant:
         return [run.result() for run in runs]
 
     def measure(self, seconds: float, probe: bool) -> Sample:
-        groups, daemons = [stack.group for stack in self.stacks], self.context.store.daemons
+        groups, daemons = self.groups, self.context.store.daemons
         settle = partial(quiet_await, groups, daemons, self.context.plan.patience_s)
         calm = settle()
         switches, meter = Switches(groups), Meter(groups, daemons)
@@ -119,6 +122,8 @@ class Entrant:
             stack.tidy()
 
         amount = sum(work.amount for work in works)
+        if not all(work.amount for work in works):
+            raise Failure("a sample did no work")
         took_s = span_s = max(work.ended for work in works) - min(work.began for work in works)
         if self.workload.timed or len(works) == 1:
             took_s = amount / sum(work.amount / work.seconds for work in works)

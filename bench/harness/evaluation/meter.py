@@ -9,9 +9,10 @@ import os
 import re
 import resource
 import signal
+import threading
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..testbed import Failure, Testbed
 KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 QUIET_WINDOW_S = 0.04
 QUIET_CORES = 0.12
+KILLING_PAUSE_S = 1
 
 
 @cache
@@ -48,6 +50,12 @@ def homes(parent: str | None) -> tuple[Path, Path | None]:
     if not memory and unified and "memory" in (unified / "cgroup.subtree_control").read_text():
         memory = unified
     return cpu, memory
+
+
+def processes_kill(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 class Group:
@@ -114,11 +122,35 @@ class Group:
         except OSError as failure:
             if failure.errno != errno.EBUSY or not patient:
                 raise
-            for pid in Path(folder, "cgroup.procs").read_text().split():
-                with suppress(ProcessLookupError):
-                    os.kill(int(pid), signal.SIGKILL)
+            processes_kill(map(int, Path(folder, "cgroup.procs").read_text().split()))
             return False
         return True
+
+
+@contextmanager
+def limited(groups: list[Group], limit_s: float) -> Iterator[None]:
+    """Kills whatever is in the groups from then on, which frees whoever waits for their mounts."""
+    over, expired = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(KILLING_PAUSE_S if expired.is_set() else limit_s):
+            expired.set()
+            for group in groups.copy():
+                with suppress(OSError):  # It may be being removed.
+                    processes_kill(group.processes())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    except Exception:
+        if not expired.is_set():
+            raise
+    finally:
+        over.set()
+        watcher.join()
+    if expired.is_set():
+        raise Failure(f"killed after {limit_s:g} s; --limit gives it longer")
 
 
 def cpu_times(pids: Iterable[int]) -> dict[int, float]:

@@ -1,6 +1,7 @@
 """What a run has measured so far, and its JSON form. Everything printed is made from this alone."""
 
 import json
+import traceback
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,6 +12,13 @@ from ..stats import Estimate, estimate
 from ..testbed import Failure
 
 FORMAT = 1
+
+
+def cause(failure: Exception) -> str:
+    """Even a fault of the harness costs only a cell. Its traceback is all that explains it."""
+    if isinstance(failure, Failure | OSError):
+        return str(failure)
+    return "".join(traceback.format_exception(failure)).rstrip()
 
 
 @dataclass(frozen=True)
