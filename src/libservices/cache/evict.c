@@ -167,6 +167,19 @@ static uint16_t pages_within(const struct pool *pool, const struct block *block,
 	return found;
 }
 
+static uint16_t pages_sheltered(const struct sweep *sweep, const struct block *block,
+				uint16_t pages)
+{
+	uint16_t found = 0;
+
+	while (pages) {
+		unsigned page = page_next(&pages);
+
+		found |= frame_is_sheltered(sweep, block_frame(sweep->pool, block, page)) << page;
+	}
+	return found;
+}
+
 /* Drops those that are not sheltered, unless another user of the file can take them over: we do
  * not see its hits, and they may be its working set. */
 static void pages_evict(const struct sweep *sweep, struct block *block, uint16_t pages)
@@ -175,12 +188,10 @@ static void pages_evict(const struct sweep *sweep, struct block *block, uint16_t
 	dn_account heir = cache_portion_heir(pool->arena, &sweep->portions, block->file);
 	uint16_t victims = 0;
 
-	while (pages) {
-		unsigned page = page_next(&pages);
+	for (uint16_t exposed = pages & ~pages_sheltered(sweep, block, pages); exposed;) {
+		unsigned page = page_next(&exposed);
 		uint32_t frame = block_frame(pool, block, page);
 
-		if (frame_is_sheltered(sweep, frame))
-			continue;
 		if (heir && may_shelter(sweep, frame))
 			cache_frame_recharge(pool->arena, frame, heir);
 		else
@@ -190,22 +201,24 @@ static void pages_evict(const struct sweep *sweep, struct block *block, uint16_t
 		cache_block_drop_locked(pool, block, victims);
 }
 
-/* Moves the pages out of a draining segment if they are sheltered and there is room, or else drops
- * them. The file's lock keeps the block and its segment while we let go of the arena's. */
+/* Moves the sheltered pages out of a draining segment if there is room, and drops the rest. The
+ * file's lock keeps the block and its segment while we let go of the arena's. */
 static void pages_evacuate(const struct sweep *sweep, struct block *block, uint16_t pages)
 {
-	uint32_t frame = block_frame(sweep->pool, block, __builtin_ctz(pages));
-	const struct segment *segment = frame_segment(sweep->pool, frame);
+	const struct segment *segment = frame_segment(sweep->pool, sweep->first);
 	struct pool *owner = segment->owner;
+	uint16_t moving = pages_sheltered(sweep, block, pages);
 	struct frames frames = {0};
 
-	if (!frame_is_sheltered(sweep, frame) ||
-	    !cache_frames_grab(owner, segment->domain, __builtin_popcount(pages), &frames)) {
-		cache_block_drop_locked(owner, block, pages);
+	if (moving &&
+	    !cache_frames_grab(owner, segment->domain, __builtin_popcount(moving), &frames))
+		moving = 0;
+	if (pages != moving)
+		cache_block_drop_locked(owner, block, pages & ~moving);
+	if (!moving)
 		return;
-	}
 	pthread_mutex_unlock(&owner->arena->lock);
-	cache_block_move(owner, block, pages, &frames);
+	cache_block_move(owner, block, moving, &frames);
 	pthread_mutex_lock(&owner->arena->lock);
 }
 
@@ -226,7 +239,7 @@ static void frame_visit(const struct sweep *sweep, uint32_t frame, uint32_t end,
 
 	uint16_t pages = block->file == file ? pages_within(sweep->pool, block, frame, end) : 0;
 
-	if (pages)
+	if (pages && segment_remains(sweep))
 		visit(sweep, block, pages);
 	pthread_mutex_unlock(&file->lock);
 }

@@ -72,6 +72,9 @@ void cache_frame_recharge(struct dn_arena *arena, uint32_t frame, dn_account acc
 {
 	struct share *share = arena->segments[frame >> arena->slot_shift].owner->share;
 
+	/* A page may move to a segment that its payer's dismissal has already been through. */
+	if (!arena->admitted[account])
+		account = DN_ACCOUNT_POOL;
 	share->frames_of[arena->payers[frame]]--;
 	share->frames_of[account]++;
 	arena->payers[frame] = account;

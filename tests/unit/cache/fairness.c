@@ -180,6 +180,53 @@ static void a_working_set_moves_out_of_segments_that_change_hands(void **state)
 	lender->repay(lender, 4 * DN_MIB);
 }
 
+/* Every block then has pages of both, and begins with one that is not sheltered. */
+static void a_working_set_moves_out_of_blocks_that_it_shares(void **state)
+{
+	struct scene *scene = *state;
+	struct dn_arena *arena = scene->arena;
+	struct dn_node *node = node_at(scene->image, "/set");
+
+	read_as(READER, scene->image, "/set", 0, SET_BYTES, anyone);
+	pthread_mutex_lock(&arena->lock);
+
+	const struct pool *pool = &scene->rig->cache->pool;
+	const struct file *file = &node_of(node)->file;
+
+	for (uint64_t number = 0; number < SET_BYTES / DN_BLOCK_BYTES; number++)
+		cache_frame_recharge(arena, block_frame(pool, cache_block_find(file, number), 0),
+				     DN_ACCOUNT_POOL);
+	pthread_mutex_unlock(&arena->lock);
+	read_as(SCANNER, scene->image, "/large", 0, CACHE_BYTES / 2, anyone);
+
+	uint64_t before = cached(scene, READER);
+
+	dn_arena_dismiss(arena, SCANNER);
+	pthread_mutex_lock(&arena->lock);
+	cache_evict_segment(arena,
+			    block_frame(pool, cache_block_find(file, 0), 1) >> arena->slot_shift);
+	pthread_mutex_unlock(&arena->lock);
+	assert_int_equal(cached(scene, READER), before);
+	assert_true(set_found(scene, 1000) >= before);
+	DN_CALL(scene->image, put, node);
+}
+
+static void a_page_that_moves_during_its_payers_dismissal_is_nobodys(void **state)
+{
+	static const char page[DN_PAGE_BYTES] = {1};
+	struct scene *scene = *state;
+	struct dn_node *node = node_at(scene->other, "/large");
+
+	dn_account_switch(READER);
+	assert_true(DN_CALL(scene->other, write, node, page, sizeof(page), 0, user(1000)) > 0);
+	assert_int_equal(cached(scene, READER), sizeof(page));
+	/* As a dismissal that has yet to reach the page. */
+	scene->arena->admitted[READER] = false;
+	assert_true(DN_CALL(scene->other, write, node, page, sizeof(page), 0, user(2000)) > 0);
+	assert_int_equal(cached(scene, READER), 0);
+	DN_CALL(scene->other, put, node);
+}
+
 static void pages_that_the_scanner_fetched_pass_to_a_neighbour_who_opened_the_file(void **state)
 {
 	struct scene *scene = *state;
@@ -434,6 +481,8 @@ int main(void)
 		SCENE_TEST(a_scan_spares_a_working_set_in_any_domain),
 		SCENE_TEST(a_working_set_takes_its_room_from_another_users_scan),
 		SCENE_TEST(a_working_set_moves_out_of_segments_that_change_hands),
+		SCENE_TEST(a_working_set_moves_out_of_blocks_that_it_shares),
+		SCENE_TEST(a_page_that_moves_during_its_payers_dismissal_is_nobodys),
 		SCENE_TEST(pages_that_the_scanner_fetched_pass_to_a_neighbour_who_opened_the_file),
 		SCENE_TEST(what_a_neighbour_inherits_does_not_crowd_out_its_own),
 		SCENE_TEST(one_account_may_have_the_whole_cache),
