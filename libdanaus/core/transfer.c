@@ -13,6 +13,8 @@
 
 enum {
 	SERVED_RWF = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND | DN_RWF_NOAPPEND,
+	/* Copying this much costs several times what a request does. */
+	STREAM_READ_BYTES = 128 << 10,
 };
 
 long dn_transfer_measure(struct dn_transfer *transfer)
@@ -109,24 +111,62 @@ static __attribute__((noinline)) long read_by_ring(const struct dn_file *file,
 	return result == DN_HAND_OVER || (result < 0 && !done) ? result : (long)done;
 }
 
+/* Whether a miss is that of a stream which has caught up with the service's reading ahead. */
+static bool is_stream(const struct dn_file *file, uint64_t offset, size_t size)
+{
+	bool is_cached = false;
+	char byte;
+
+	if (offset && size >= STREAM_READ_BYTES)
+		dn_cache_read(file->node, offset - 1, &byte, 1, &is_cached);
+	return is_cached;
+}
+
+/* Asks for one byte, which waits for the fetch that it is part of. What came with it can then be
+ * copied from the cache, rather than twice by way of the ring. */
+static __attribute__((noinline)) size_t read_stream(const struct dn_file *file, uint64_t offset,
+						    char *buffer, size_t size, bool *complete)
+{
+	size_t done = 0, got = STREAM_READ_BYTES;
+
+	while (!*complete && got >= STREAM_READ_BYTES &&
+	       is_stream(file, offset + done, size - done)) {
+		struct dn_question question = {
+			.request = dn_request_for(file, DN_OP_READ, offset + done)};
+
+		question.request.size = 1;
+		if (dn_ask(&question) != 1)
+			break;
+		got = dn_cache_read(file->node, offset + done, buffer + done, size - done, complete);
+		done += got;
+	}
+	return done;
+}
+
 long dn_transfer_read(const struct dn_file *file, const struct dn_transfer *transfer,
 		      uint64_t offset)
 {
+	bool was_asked = false;
 	size_t done = 0;
 
 	for (size_t i = 0; done < transfer->size; i++) {
 		size_t size = dn_min(transfer->parts[i].iov_len, transfer->size - done);
 		bool complete;
-		size_t got = dn_cache_read(file->node, offset + done, transfer->parts[i].iov_base,
-					   size, &complete);
+		char *buffer = transfer->parts[i].iov_base;
+		size_t got = dn_cache_read(file->node, offset + done, buffer, size, &complete);
 
+		if (dn_unlikely(!complete)) {
+			got += read_stream(file, offset + done + got, buffer + got, size - got,
+					   &complete);
+			was_asked = true;
+		}
 		done += got;
 		if (!complete)
 			return read_by_ring(file, transfer, offset, done);
 		if (got < size)
 			break;
 	}
-	dn_session_count(false);
+	dn_session_count(was_asked);
 	return (long)done;
 }
 
