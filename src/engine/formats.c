@@ -28,7 +28,7 @@ static const struct format {
 	 "cache",
 	 "cache",
 	 LEDGER_FORMAT,
-	 {sizeof(struct record), sizeof(struct dn_page_index), sizeof(struct dn_page_block)}},
+	 {LEDGER_ENTRY_BYTES, sizeof(struct dn_page_index), sizeof(struct dn_page_block)}},
 	{DN_FORMAT_RINGS,
 	 "rings",
 	 "ring protocol",

@@ -66,6 +66,16 @@ static int forward_unlink(struct dn_layer *self, struct dn_node *dir, const char
 	return DN_FORWARD(self, unlink, dir, name);
 }
 
+static int forward_discard(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return DN_FORWARD(self, discard, dir, name);
+}
+
+static uint64_t forward_ino_draw(struct dn_layer *self)
+{
+	return DN_FORWARD(self, ino_draw);
+}
+
 static int forward_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
 	return DN_FORWARD(self, rmdir, dir, name);
@@ -187,7 +197,8 @@ void dn_forward_init(struct dn_forward *forward, struct dn_layer *below)
 		OFFER(fallocate),  OFFER(seek),	       OFFER(getxattr),	  OFFER(listxattr),
 		OFFER(setxattr),   OFFER(removexattr), OFFER(fsync),	  OFFER(statfs),
 		OFFER(commit),	   OFFER(token_make),  OFFER(token_find), OFFER(delegate),
-		OFFER(undelegate), OFFER(locker_open), OFFER(locate),
+		OFFER(undelegate), OFFER(locker_open), OFFER(locate),	  OFFER(discard),
+		OFFER(ino_draw),
 	};
 	forward->layer = *below;
 	forward->layer.ops = &forward->ops;

@@ -54,6 +54,8 @@ struct dn_new_file {
 	uint32_t gid;
 	uint64_t rdev;	    /* of a device */
 	const char *target; /* of a symbolic link */
+	bool may_wait;	    /* see discard() */
+	uint64_t ino;	    /* 0, or for a regular file one from ino_draw() */
 };
 
 /* Finds a file again, whatever its name has become, in another process. */
@@ -186,6 +188,16 @@ struct dn_layer_ops {
 	 * nobody else can lock the file. */
 	int (*locker_open)(struct dn_layer *self, struct dn_node *node, bool flock,
 			   const char *path, struct dn_locker **locker);
+
+	/* Changes to names reach the disk in the order they were made, but for this kind of
+	 * unlink() and a make() that may wait. The cache may keep those back until a later change
+	 * to the same name, or an fsync() of the new file or of the directory; a refusal is then a
+	 * failure to write back. NULL where it would be the same as unlink(). */
+	int (*discard)(struct dn_layer *self, struct dn_node *dir, const char *name);
+	/* Only in a backend where changes to names are slow enough to be kept back. Returns, at
+	 * once, an inode number that no file has had, or 0 if it cannot. A file that is made with
+	 * it needs a commit() to keep it; until then, token_find() gives it back. */
+	uint64_t (*ino_draw)(struct dn_layer *self);
 };
 
 struct dn_layer {
@@ -206,6 +218,8 @@ struct dn_layer {
 /* In the root of a mount, names that begin so are the file table's, and hidden from programs. It
  * moves files there that are unlinked while open. */
 #define DN_RESERVED_PREFIX ".danaus~"
+/* The cache has a file there for a moment, and the file table removes one that a crash has left. */
+#define DN_NAMELESS_NAME DN_RESERVED_PREFIX "nameless"
 
 /* Extended attributes whose names begin so say which pool holds a tree. Programs can neither see
  * nor set them. */
@@ -213,3 +227,9 @@ struct dn_layer {
 
 /* DN_CALL(layer, lookup, dir, name, &node, &attr) */
 #define DN_CALL(layer, operation, ...) ((layer)->ops->operation((layer), ##__VA_ARGS__))
+
+static inline int dn_layer_discard(struct dn_layer *layer, struct dn_node *dir, const char *name)
+{
+	return layer->ops->discard ? DN_CALL(layer, discard, dir, name)
+				   : DN_CALL(layer, unlink, dir, name);
+}

@@ -311,15 +311,26 @@ static uint64_t name_worth(struct dn_layer *self, struct dn_node *dir, const cha
 	return !S_ISDIR(attr.mode) && attr.nlink == 1 ? attr.size : 0;
 }
 
-static int quota_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
+static int name_remove(struct dn_layer *self, struct dn_node *dir, const char *name, bool may_wait)
 {
 	change_begin(quota_of(self), 0);
 
 	uint64_t worth = name_worth(self, dir, name);
-	int status = DN_FORWARD(self, unlink, dir, name);
+	int status = may_wait ? DN_FORWARD(self, discard, dir, name)
+			      : DN_FORWARD(self, unlink, dir, name);
 
 	change_end(quota_of(self), status < 0 ? 0 : worth);
 	return status;
+}
+
+static int quota_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return name_remove(self, dir, name, false);
+}
+
+static int quota_discard(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return name_remove(self, dir, name, true);
 }
 
 /* It holds the lock even if it replaces nothing, as a walk could meet a moving name twice. */
@@ -385,6 +396,7 @@ int dn_quota_wrap(const struct dn_quota_config *config, struct dn_layer **layer)
 	ops->setattr = quota_setattr;
 	ops->make = quota_make;
 	ops->unlink = quota_unlink;
+	ops->discard = ops->discard ? quota_discard : NULL;
 	ops->rename = quota_rename;
 	ops->statfs = quota_statfs;
 	*layer = &quota->forward.layer;

@@ -51,8 +51,9 @@ CONTRACT(a_set_group_id_parent_passes_nothing_on)
 	struct dn_node *dir = contract_hold(test, "/dir");
 
 	for (size_t i = 0; i < DN_COUNT(modes); i++)
-		assert_made_exactly(layer, dir, (char[]){'a' + i, 0},
-				    (struct dn_new_file){modes[i], geteuid(), getegid(), 0, NULL});
+		assert_made_exactly(
+			layer, dir, (char[]){'a' + i, 0},
+			(struct dn_new_file){.mode = modes[i], .uid = geteuid(), .gid = getegid()});
 }
 
 CONTRACT(setattr_sets_only_what_it_is_told_to)

@@ -69,7 +69,11 @@ CONTRACT(every_type_is_made_and_listed_as_such)
 	for (unsigned i = 0; i < count; i++) {
 		/* No driver has this number: it is set aside for experiments. */
 		uint64_t rdev = S_ISCHR(types[i]) || S_ISBLK(types[i]) ? makedev(60, 300) : 0;
-		struct dn_new_file file = {types[i] | 0777, geteuid(), getegid(), rdev, "target"};
+		struct dn_new_file file = {.mode = types[i] | 0777,
+					   .uid = geteuid(),
+					   .gid = getegid(),
+					   .rdev = rdev,
+					   .target = "target"};
 		char name[] = {'0' + i, 0};
 
 		assert_ok(make_path(layer, name, &file));

@@ -129,6 +129,16 @@ static int pass_unlink(struct dn_layer *self, struct dn_node *dir, const char *n
 	return BEGIN(FAULTY_UNLINK, .node = dir, .name = name) ?: BELOW(unlink, dir, name);
 }
 
+static int pass_discard(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return BEGIN(FAULTY_UNLINK, .node = dir, .name = name) ?: BELOW(discard, dir, name);
+}
+
+static uint64_t pass_ino_draw(struct dn_layer *self)
+{
+	return BELOW(ino_draw);
+}
+
 static int pass_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
 	return BEGIN(FAULTY_RMDIR, .node = dir, .name = name) ?: BELOW(rmdir, dir, name);
@@ -288,6 +298,8 @@ struct dn_layer *faulty_create(struct dn_layer *below)
 		PASS(put),
 		PASS(idle),
 		PASS(locate),
+		PASS(discard),
+		PASS(ino_draw),
 	};
 	faulty->layer = *below;
 	faulty->layer.ops = &faulty->ops;

@@ -83,7 +83,8 @@ static int make_at(const struct place *at, const struct dn_new_file *file)
 
 static struct dn_new_file own_file(uint32_t mode, const char *target)
 {
-	return (struct dn_new_file){mode, geteuid(), getegid(), 0, target};
+	return (struct dn_new_file){
+		.mode = mode, .uid = geteuid(), .gid = getegid(), .target = target};
 }
 
 int make_path(struct dn_layer *layer, const char *path, const struct dn_new_file *file)

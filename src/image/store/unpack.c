@@ -105,7 +105,8 @@ static struct place *place_add(struct unpacker *unpacker, struct place *parent, 
 
 static struct place *dir_add(struct unpacker *unpacker, struct place *parent, const char *name)
 {
-	const struct dn_new_file plain = {S_IFDIR | 0755, geteuid(), getegid(), 0, NULL};
+	const struct dn_new_file plain = {
+		.mode = S_IFDIR | 0755, .uid = geteuid(), .gid = getegid()};
 	struct dn_node *node;
 	struct dn_attr attr;
 

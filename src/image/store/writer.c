@@ -167,8 +167,11 @@ int image_writer_dress(struct image_writer *writer, struct dn_node *node,
 static int file_make(struct writer_file *file)
 {
 	const struct wire_entry *wire = file->entry.wire;
-	const struct dn_new_file wanted = {wire->mode, wire->uid, wire->gid, wire->rdev,
-					   file->entry.target};
+	const struct dn_new_file wanted = {.mode = wire->mode,
+					   .uid = wire->uid,
+					   .gid = wire->gid,
+					   .rdev = wire->rdev,
+					   .target = file->entry.target};
 	struct dn_node *node;
 	struct dn_attr attr;
 	DN_GUARD(&file->lock);

@@ -64,7 +64,7 @@ int cache_old_ledger_open(const struct dn_arena *arena, uint32_t number, struct 
 			"the last service was another version of Danaus, whose cache this one "
 			"cannot read; put that version back until the pool has stopped");
 	if (old->size < sizeof(*ledger) ||
-	    ledger->record_count > (old->size - sizeof(*ledger)) / sizeof(struct record))
+	    ledger->record_count > (old->size - sizeof(*ledger)) / LEDGER_ENTRY_BYTES)
 		return dn_fail(error, -EUCLEAN,
 			       "the last service's list of changed files is damaged");
 	return 0;

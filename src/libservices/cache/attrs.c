@@ -184,7 +184,7 @@ int64_t cache_seek(struct node *node, uint64_t offset, int whence)
 	node_lock(node);
 
 	uint64_t size = node->attr.size;
-	bool differs = node->file.dirty || node->lower_size != size ||
+	bool differs = !node->lower || node->file.dirty || node->lower_size != size ||
 		       node->unsent_fields & DN_SET_SIZE || node->sending;
 
 	node_unlock(node);

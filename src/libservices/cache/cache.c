@@ -36,6 +36,7 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 	cache->pool.dirty_bytes_max = config->dirty_bytes;
 	cache->age_ns = (config->writeback_age_ms ?: DN_WRITEBACK_AGE_DEFAULT_MS) * DN_NS_PER_MS;
 	pthread_mutex_init(&cache->branches_lock, NULL);
+	pthread_mutex_init(&cache->nameless_lock, NULL);
 	pthread_mutex_init(&cache->lock, NULL);
 	pthread_cond_init(&cache->progress, NULL);
 	pthread_mutex_init(&cache->leases.lock, NULL);
@@ -240,12 +241,22 @@ static int branch_create(struct dn_cache *cache, const char *path, enum dn_consi
 	return 0;
 }
 
+/* Write-back may still be at work on a deleted file. */
+static struct node *root_take(struct branch *branch)
+{
+	DN_GUARD(&branch->cache->nameless_lock);
+	struct node *root = branch->root;
+
+	branch->root = NULL;
+	return root;
+}
+
 static void branch_empty(struct branch *branch)
 {
 	int status =
 		branch->layer.read_only ? 0 : cache_writeback_branch(branch->cache, branch, false);
 
-	cache_node_put(branch->root);
+	cache_node_put(root_take(branch));
 
 	size_t dirty = cache_nodes_purge(branch->cache, branch);
 

@@ -59,7 +59,7 @@ static void cached_idle(struct dn_layer *self, struct dn_node *handle)
 
 	node_unlock(node);
 	if (!dirty)
-		LOWER(node, idle);
+		node_idle(node);
 }
 
 static int cached_getattr(struct dn_layer *self, struct dn_node *node, struct dn_attr *attr)
@@ -107,12 +107,22 @@ static int cached_link(struct dn_layer *self, struct dn_node *node, struct dn_no
 
 static int cached_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
-	return self->read_only ? -EROFS : cache_remove(branch_of(self), node_of(dir), name, false);
+	return self->read_only ? -EROFS
+			       : cache_remove(branch_of(self), node_of(dir), name, REMOVE_FILE);
+}
+
+static int cached_discard(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return self->read_only
+		       ? -EROFS
+		       : cache_remove(branch_of(self), node_of(dir), name, REMOVE_FILE_LATER);
 }
 
 static int cached_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
-	return self->read_only ? -EROFS : cache_remove(branch_of(self), node_of(dir), name, true);
+	return self->read_only
+		       ? -EROFS
+		       : cache_remove(branch_of(self), node_of(dir), name, REMOVE_DIRECTORY);
 }
 
 static int cached_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
@@ -218,4 +228,5 @@ const struct dn_layer_ops cache_cached_ops = {
 	.setxattr = cached_setxattr,
 	.removexattr = cached_removexattr,
 	.fsync = cached_fsync,
+	.discard = cached_discard,
 };

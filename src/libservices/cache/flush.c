@@ -15,7 +15,8 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
-#include "libservices/cache/state.h"
+#include "common/clock.h"
+#include "libservices/cache/pending.h"
 
 #define GROUP_BLOCKS (BOUNCE_BYTES / DN_BLOCK_BYTES)
 #define BRIDGE_PAGES_MAX 8
@@ -256,8 +257,38 @@ static void file_close(struct node *node)
 {
 	node->held = node->fills;
 	node_unlock(node);
-	LOWER(node, idle);
+	node_idle(node);
 	node_lock(node);
+}
+
+static bool has_pending(const struct node *node)
+{
+	return node->directory ? node->directory->has_pending : node->pending != NULL;
+}
+
+/* A file's own name, or those in a directory. */
+static int names_send(const struct sending *sending)
+{
+	struct node *node = sending->node;
+
+	if (!has_pending(node))
+		return 0;
+	node_unlock(node);
+
+	int status = node->directory ? cache_deliver_names(node, sending->files_wait)
+				     : cache_deliver_file(node);
+
+	node_lock(node);
+	return status;
+}
+
+/* Files that are still to come would move a directory's time again. */
+static bool attrs_wait(const struct sending *sending)
+{
+	const struct node *node = sending->node;
+
+	return node->pending ||
+	       (sending->files_wait && has_pending(node) && node->unsent_fields == DN_SET_MTIME);
 }
 
 static void node_send(struct sending *sending, bool closing)
@@ -275,11 +306,13 @@ static void node_send(struct sending *sending, bool closing)
 
 	node->sending = true;
 	sending->number = ++node->sendings;
-	data_send(sending);
-	closing &= node->held && !node->deleted;
+	sending->status = names_send(sending);
+	if (!sending->status)
+		data_send(sending);
+	closing &= node->held && !node->deleted && !node->pending;
 	if (closing)
 		file_close(node);
-	if (!node->deleted) {
+	if (!node->deleted && !attrs_wait(sending)) {
 		/* The time goes again, so that the commit has an answer to wait for. */
 		int status = attrs_flush(node, sending->status ? ~DN_SET_SIZE : ~0,
 					 closing ? DN_SET_MTIME : 0);
@@ -319,6 +352,7 @@ static void error_note(struct node *node, int error)
 	node->error = node->branch->error = error;
 	node->error_reports = node->branch->reports;
 	node->branch->failed_nodes++;
+	node->branch->failed_ns = dn_monotonic_ns();
 }
 
 /* The backend may have lost anything that it was sent. */
@@ -346,7 +380,7 @@ static bool blocks_settle(struct node *node, uint64_t number)
 
 static bool record_settle(struct node *node, uint64_t number)
 {
-	if (node->file.dirty || node->sending || node->exclusive ||
+	if (node->file.dirty || node->sending || node->exclusive || has_pending(node) ||
 	    (!node->deleted && (node->held || node->unsent_fields || node->attr_sent_in > number)))
 		return false;
 
@@ -379,7 +413,7 @@ bool cache_flush_settle(struct sending *sending, int committed)
 	node->idle_owed &= !idle;
 	node_unlock(node);
 	if (idle)
-		LOWER(node, idle);
+		node_idle(node);
 	return cleaned;
 }
 
@@ -390,8 +424,11 @@ int cache_flush_node(struct node *node, bool durable)
 	node_send(&sending, !durable);
 	if (!durable && !sending.number)
 		return 0;
-	cache_flush_settle(&sending,
-			   durable ? LOWER(node, fsync) : DN_CALL(node->cache->backend, commit));
+	if (!node->lower)
+		cache_flush_settle(&sending, 0);
+	else
+		cache_flush_settle(&sending, durable ? LOWER(node, fsync)
+						     : DN_CALL(node->cache->backend, commit));
 
 	DN_GUARD(&node->cache->lock);
 	int earlier = durable ? cache_error_take(node) : 0;

@@ -1,4 +1,5 @@
 /* Keeping the ledger; ledger.h has its rules. */
+#include <string.h>
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
@@ -9,9 +10,9 @@
 
 int cache_ledger_create(struct dn_cache *cache, uint64_t epoch)
 {
-	int status = dn_region_create(
-		&cache->ledger_region, "danaus-ledger",
-		sizeof(struct ledger) + LEDGER_RECORDS * sizeof(struct record), DN_REGION_KEPT);
+	int status = dn_region_create(&cache->ledger_region, "danaus-ledger",
+				      sizeof(struct ledger) + LEDGER_RECORDS * LEDGER_ENTRY_BYTES,
+				      DN_REGION_KEPT);
 
 	if (status < 0)
 		return status;
@@ -69,7 +70,9 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	node->account = dn_account_current();
 	cache->dirty_files_of[node->account]++;
 	node->was_changed = true;
-	record->token = *token;
+	if (token)
+		record->token = *token;
+	KEEP(&record->ino, token ? 0 : node->ino);
 	record->tree = node->branch ? node->branch->tag : node->orphan_tag;
 	node->held = S_ISREG(node->type);
 	KEEP(&record->fields, node->held ? DN_SET_MTIME : 0);
@@ -77,6 +80,7 @@ static bool record_assign(struct node *node, const struct dn_token *token)
 	cache_record_update(node, 0);
 	KEEP(&record->key, node->file.key);
 	cache_writeback_schedule(node);
+	dn_account_defer(1, 0); /* its attributes */
 	return true;
 }
 
@@ -99,6 +103,20 @@ int cache_record_open(struct node *node)
 	return status;
 }
 
+bool cache_record_open_undelivered(struct node *node)
+{
+	if (!record_assign(node, NULL))
+		return false;
+	cache_record_update(node, DN_SET_ATIME | DN_SET_MTIME);
+	return true;
+}
+
+void cache_record_deliver(struct node *node, const struct dn_token *token)
+{
+	node->record->token = *token;
+	KEEP(&node->record->ino, 0);
+}
+
 void cache_record_close(struct node *node)
 {
 	struct dn_cache *cache = node->cache;
@@ -109,4 +127,38 @@ void cache_record_close(struct node *node)
 	node->record = NULL;
 	cache->dirty_files_of[node->account]--;
 	cache_node_enlist(node, NULL);
+}
+
+struct name_record *cache_name_record_open(struct dn_cache *cache, const char *text, size_t limit)
+{
+	DN_GUARD(&cache->lock);
+	struct name_record *kept = cache->free_names;
+
+	if (cache->pending_count >= dn_min(limit, LEDGER_RECORDS))
+		return NULL;
+	if (kept)
+		cache->free_names = kept->next_free;
+	else
+		kept = &ledger_names(cache->ledger)[cache->pending_count];
+	cache->pending_count++;
+	strcpy(kept->text, text);
+	return kept;
+}
+
+void cache_name_record_set(struct name_record *kept, const struct node *dir,
+			   const struct node *file)
+{
+	KEEP(&kept->file, file ? 1 + file->record - dir->cache->ledger->records : 0);
+	KEEP(&kept->dir, dir->file.key);
+}
+
+void cache_name_record_close(struct dn_cache *cache, struct name_record *kept)
+{
+	KEEP(&kept->dir, 0);
+
+	DN_GUARD(&cache->lock);
+
+	kept->next_free = cache->free_names;
+	cache->free_names = kept;
+	cache->pending_count--;
 }

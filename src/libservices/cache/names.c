@@ -6,10 +6,12 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
+#include "libservices/cache/pending.h"
 
 struct listing {
 	struct names names;
-	size_t bytes_max; /* a larger listing is passed on, not kept */
+	struct names pending; /* as it began; they may be delivered meanwhile */
+	size_t bytes_max;     /* a larger listing is passed on, not kept */
 	dn_list_visitor *visit;
 	void *context;
 };
@@ -175,6 +177,31 @@ static int listing_add(void *context, const char *text, uint64_t ino, uint32_t t
 	return listing->visit(listing->context, text, ino, type);
 }
 
+static int listing_add_pending(struct listing *listing, const struct dn_table *table)
+{
+	int status = 0;
+
+	for (struct dn_link *link = NULL; !status && (link = dn_table_walk(table, link));) {
+		const struct pending *pending = DN_CONTAINER(link, struct pending, link);
+		const char *text = pending->kept->text;
+
+		name_store(&listing->pending, text, 0, 0);
+		if (!name_find(&listing->pending, text))
+			status = -ENOMEM;
+		else if (pending->file)
+			status =
+				listing_add(listing, text, pending->file->ino, pending->file->type);
+	}
+	return status;
+}
+
+static int listing_add_lower(void *context, const char *text, uint64_t ino, uint32_t type)
+{
+	struct listing *listing = context;
+
+	return name_find(&listing->pending, text) ? 0 : listing_add(listing, text, ino, type);
+}
+
 /* With the lock, which it lets go of meanwhile, and a claim on the whole directory. */
 static int listing_load(struct node *dir, dn_list_visitor *visit, void *context)
 {
@@ -182,11 +209,12 @@ static int listing_load(struct node *dir, dn_list_visitor *visit, void *context)
 				  .bytes_max = dir->cache->name_bytes_max * 2 / 3,
 				  .visit = visit,
 				  .context = context};
+	int status = listing_add_pending(&listing, &dir->directory->pending);
 
 	node_unlock(dir);
-
-	int status = LOWER(dir, list, listing_add, &listing);
-
+	if (!status)
+		status = LOWER(dir, list, listing_add_lower, &listing);
+	names_clear(&listing.pending);
 	node_lock(dir);
 	if (status || !listing.names.complete) {
 		names_clear(&listing.names);

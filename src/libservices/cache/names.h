@@ -28,6 +28,9 @@ struct directory {
 	struct node *node;
 	struct names names;
 	struct claim *claims;
+	struct dn_table pending;       /* see pending.h; these overrule the backend's names */
+	_Atomic bool has_pending;      /* for those who lack the lock */
+	unsigned bars;		       /* see cache_deliver_bar() */
 	bool used;		       /* since it was last spared */
 	bool listed;		       /* among a tenant's directories */
 	dn_account payer;	       /* whose list that is; changes under both locks */
@@ -57,6 +60,12 @@ int cache_lookup(struct branch *branch, struct node *dir, const char *name, stru
 int cache_make(struct branch *branch, struct node *dir, const char *name,
 	       const struct dn_new_file *file, struct node **node);
 int cache_link(struct node *node, struct node *dir, const char *name);
-int cache_remove(struct branch *branch, struct node *dir, const char *name, bool directory);
+enum removal {
+	REMOVE_FILE,
+	REMOVE_FILE_LATER, /* if that is quicker */
+	REMOVE_DIRECTORY,
+};
+
+int cache_remove(struct branch *branch, struct node *dir, const char *name, enum removal kind);
 int cache_rename(struct branch *branch, struct node *from_dir, const char *from,
 		 struct node *to_dir, const char *to, unsigned flags);

@@ -9,7 +9,7 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
-#include "libservices/cache/names.h"
+#include "libservices/cache/pending.h"
 
 static bool is_idle_list(const struct dn_cache *cache, const struct node_list *list)
 {
@@ -36,6 +36,21 @@ void cache_node_get_locked(struct node *node)
 {
 	if (!node->references++ && !node->record)
 		cache_node_enlist(node, NULL);
+}
+
+static void orphan_adopt(struct node *node, struct branch *branch)
+{
+	node->branch = branch;
+	node->cache->orphans--;
+}
+
+void cache_node_get(struct node *node, struct branch *branch)
+{
+	DN_GUARD(&node->cache->lock);
+
+	if (branch && !node->branch)
+		orphan_adopt(node, branch);
+	cache_node_get_locked(node);
 }
 
 static struct node *node_search(struct dn_cache *cache, const struct branch *branch, uint64_t ino)
@@ -94,8 +109,26 @@ struct node *cache_node_create_apart(struct dn_cache *cache, struct dn_node *low
 
 	if (node) {
 		node->deleted = true;
-		LOWER(node, get);
+		DN_CALL(cache->backend, get, lower);
 	}
+	return node;
+}
+
+static void node_hash(struct node *node, struct branch *branch)
+{
+	node->branch = branch;
+	node->cache->orphans += !branch;
+	dn_table_insert(&node->cache->nodes, &node->link, dn_mix(node->ino));
+}
+
+struct node *cache_node_create_undelivered(struct dn_cache *cache, struct branch *branch,
+					   const struct dn_attr *attr)
+{
+	DN_GUARD(&cache->lock);
+	struct node *node = node_create(cache, NULL, attr);
+
+	if (node)
+		node_hash(node, branch);
 	return node;
 }
 
@@ -118,10 +151,8 @@ static int node_install(struct dn_cache *cache, struct branch *branch, struct dn
 
 	*node = node_search(cache, branch, attr->ino);
 	if (!*node && branch && branch->mode == DN_EXCLUSIVE && cache->orphans &&
-	    (*node = node_search(cache, NULL, attr->ino))) {
-		(*node)->branch = branch;
-		cache->orphans--;
-	}
+	    (*node = node_search(cache, NULL, attr->ino)))
+		orphan_adopt(*node, branch);
 	if (*node) {
 		cache_node_get_locked(*node);
 		return 1;
@@ -131,9 +162,7 @@ static int node_install(struct dn_cache *cache, struct branch *branch, struct dn
 	*node = node_create(cache, lower, attr);
 	if (!*node)
 		return -ENOMEM;
-	(*node)->branch = branch;
-	cache->orphans += !branch;
-	dn_table_insert(&cache->nodes, &(*node)->link, dn_mix(attr->ino));
+	node_hash(*node, branch);
 	return 0;
 }
 
@@ -220,7 +249,8 @@ static void node_free(struct node *node)
 		cache_names_forget(node);
 	node_unlock(node);
 	cache_file_destroy(&cache->pool, &node->file);
-	LOWER(node, put);
+	if (node->lower)
+		DN_CALL(cache->backend, put, node->lower);
 	pthread_cond_destroy(&node->changed);
 	free(node->target);
 	free(node);
@@ -315,7 +345,7 @@ static struct node *nodes_gather(struct dn_cache *cache, const struct branch *br
 
 size_t cache_nodes_purge(struct dn_cache *cache, const struct branch *branch)
 {
-	size_t dirty = 0;
+	size_t dirty = cache_pending_abandon(cache, branch, 0);
 
 	for (struct node *node = nodes_gather(cache, branch, &dirty), *next; node; node = next) {
 		next = node->next;

@@ -13,7 +13,7 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
-#include "libservices/cache/state.h"
+#include "libservices/cache/pending.h"
 
 struct survivor {
 	struct dn_link link; /* by its old key */
@@ -85,6 +85,17 @@ static bool record_is_sound(const struct record *record)
 	       time_is_sound(&record->mtime, record->fields & DN_SET_MTIME);
 }
 
+/* Its node has been set. */
+static int survivor_add(struct recovery *recovery, const struct record *record, uint64_t size)
+{
+	struct survivor *survivor = &recovery->survivors[recovery->count++];
+
+	survivor->record = record;
+	survivor->size = size;
+	dn_table_insert(&recovery->by_key, &survivor->link, record->key);
+	return attrs_restore(survivor);
+}
+
 static int survivor_find(struct recovery *recovery, const struct record *record)
 {
 	struct dn_cache *cache = recovery->cache;
@@ -111,13 +122,47 @@ static int survivor_find(struct recovery *recovery, const struct record *record)
 	if (status < 0)
 		return status;
 	survivor->node->orphan_tag = record->tree;
-	survivor->record = record;
-	survivor->size = record->size;
-	if (attr.size <= record->cut && record->cut < survivor->size)
-		survivor->size = record->cut;
-	dn_table_insert(&recovery->by_key, &survivor->link, record->key);
-	recovery->count++;
-	return attrs_restore(survivor);
+	return survivor_add(recovery, record,
+			    attr.size <= record->cut ? dn_min(record->cut, record->size)
+						     : record->size);
+}
+
+static int undelivered_restore(struct recovery *recovery, struct node *dir,
+			       const struct name_record *kept, const struct record *record)
+{
+	struct dn_attr attr = {.ino = record->ino,
+			       .mode = record->mode,
+			       .nlink = 1,
+			       .uid = record->uid,
+			       .gid = record->gid};
+
+	if (!record->key || !record_is_sound(record) || !S_ISREG(attr.mode) ||
+	    dn_table_find(&recovery->by_key, record->key))
+		return -EUCLEAN;
+
+	int status =
+		cache_pending_restore(dir, kept, &attr, &recovery->survivors[recovery->count].node);
+
+	return status < 0 ? status : survivor_add(recovery, record, record->size);
+}
+
+static int name_restore(struct recovery *recovery, const struct ledger *old,
+			const struct name_record *kept)
+{
+	struct dn_link *link = dn_table_find(&recovery->by_key, kept->dir);
+	struct node *dir = link ? DN_CONTAINER(link, struct survivor, link)->node : NULL, *none;
+
+	if (!dir)
+		return 0;
+	if (!dir->directory || kept->file > old->record_count ||
+	    !memchr(kept->text, '\0', sizeof(kept->text)))
+		return -EUCLEAN;
+	if (!kept->file)
+		return cache_pending_restore(dir, kept, NULL, &none);
+
+	const struct record *record = &old->records[kept->file - 1];
+
+	return record->ino ? undelivered_restore(recovery, dir, kept, record) : 0;
 }
 
 static int page_restore(struct recovery *recovery, const struct survivor *survivor, uint64_t offset,
@@ -181,11 +226,16 @@ static int pages_restore(struct recovery *recovery)
 
 static int recovery_run(struct recovery *recovery, const struct ledger *old)
 {
+	const struct name_record *names = ledger_names(old);
 	int status = 0;
 
 	for (uint32_t i = 0; !status && i < old->record_count; i++) {
-		if (old->records[i].key)
+		if (old->records[i].key && !old->records[i].ino)
 			status = survivor_find(recovery, &old->records[i]);
+	}
+	for (uint32_t i = 0; !status && i < old->record_count && *names[i].text; i++) {
+		if (names[i].dir)
+			status = name_restore(recovery, old, &names[i]);
 	}
 	if (!status && recovery->count)
 		status = pages_restore(recovery);
@@ -268,7 +318,7 @@ int dn_cache_tree_drain(struct dn_cache *cache, const char *path)
 
 void dn_cache_tree_discard(struct dn_cache *cache, const char *path)
 {
-	size_t count = 0;
+	size_t count = cache_pending_abandon(cache, NULL, dn_cache_tree_tag(path));
 
 	for (struct node *orphan; (orphan = orphan_find(cache, path)); count++) {
 		cache_orphan_discard(orphan);

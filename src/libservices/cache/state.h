@@ -1,8 +1,9 @@
 /* What the parts of the cache share.
  *
- * Locks, in order: a node's (two directories by address), then either the cache's or the arena's.
- * None is held across a call to the backend or a wait for write-back. To keep others out for that
- * long there are claims: on a name, on pages being fetched, on sending a file, on a whole file.
+ * Locks, in order: a node's (two directories by address; a directory before a file), then either
+ * the cache's or the arena's. None is held across a call to the backend or a wait for write-back.
+ * To keep others out for that long there are claims: on a name, on pages being fetched, on sending
+ * a file, on a whole file.
  */
 #pragma once
 
@@ -30,6 +31,10 @@ struct branch {
 	int error;
 	size_t failed_nodes; /* whose failure nobody has been told of */
 	uint64_t reports;    /* each covers every node */
+	/* Whether names may be pending: see pending.c. */
+	_Atomic uint64_t failed_ns; /* when write-back last did */
+	_Atomic uint64_t makers[16];
+	_Atomic bool removes;
 	char path[];
 };
 
@@ -49,7 +54,7 @@ struct node {
 	struct file file;	/* its lock is the node's */
 	pthread_cond_t changed; /* a claim has ended */
 	struct dn_cache *cache;
-	struct dn_node *lower;
+	struct dn_node *_Atomic lower; /* NULL until it is delivered */
 	uint64_t ino;
 	uint32_t type;
 	_Atomic bool had_data, was_changed;
@@ -60,6 +65,7 @@ struct node {
 	uint64_t lower_size; /* the backend has no bytes beyond this */
 	struct fill *fills;
 	struct directory *directory;
+	struct pending *pending; /* its name; changed under its directory's lock too */
 	struct xattrs *xattrs;
 	uint64_t xattrs_version;
 	char *target;
@@ -110,6 +116,7 @@ struct dn_cache {
 	pthread_mutex_t branches_lock; /* comes before all others */
 	struct branch *branches;
 	_Atomic unsigned exclusive_branches;
+	pthread_mutex_t nameless_lock; /* next; for DN_NAMELESS_NAME, and the root that has it */
 
 	pthread_mutex_t lock;
 	struct dn_table nodes; /* by inode number; without the deleted */
@@ -121,6 +128,8 @@ struct dn_cache {
 	uint64_t departed_at[256];   /* by inode number: departures, as of the last such */
 	struct record *free_records;
 	uint32_t records_touched;
+	struct name_record *free_names;
+	size_t pending_count;
 
 	/* Write-back, also under lock. */
 	pthread_t flusher;
@@ -165,9 +174,19 @@ static inline void node_wait(struct node *node)
 	pthread_cond_wait(&node->changed, &node->file.lock);
 }
 
-/* Calls the backend on a node's behalf. */
+/* deliver.c, with no lock: gives an undelivered file its backend node. */
+int cache_lower_obtain(struct node *node);
+
+/* Calls the backend on a node's behalf, having delivered it. */
 #define LOWER(node, operation, ...)                                                                \
-	DN_CALL((node)->cache->backend, operation, (node)->lower, ##__VA_ARGS__)
+	(((node)->lower ? 0 : cache_lower_obtain(node))                                            \
+		 ?: DN_CALL((node)->cache->backend, operation, (node)->lower, ##__VA_ARGS__))
+
+static inline void node_idle(struct node *node)
+{
+	if (node->lower)
+		DN_CALL(node->cache->backend, idle, node->lower);
+}
 
 /* nodes.c */
 
@@ -179,6 +198,11 @@ int cache_node_obtain(struct dn_cache *cache, struct branch *branch, struct dn_n
 /* A node that only its creator can find, to be read and never changed; or NULL. */
 struct node *cache_node_create_apart(struct dn_cache *cache, struct dn_node *lower,
 				     const struct dn_attr *attr);
+/* A new file that has neither a name nor a record yet; or NULL. branch may be NULL. */
+struct node *cache_node_create_undelivered(struct dn_cache *cache, struct branch *branch,
+					   const struct dn_attr *attr);
+/* Adds a reference to a node that may have none. An orphan is adopted, unless branch is NULL. */
+void cache_node_get(struct node *node, struct branch *branch);
 /* Returns a reference, or NULL. */
 struct node *cache_node_find(struct dn_cache *cache, const struct branch *branch, uint64_t ino);
 void cache_node_put(struct node *node);
@@ -224,6 +248,17 @@ void cache_record_update(struct node *node, uint32_t fields);
 void cache_record_cut(struct node *node, uint64_t size);
 /* With the cache's lock too. */
 void cache_record_close(struct node *node);
+/* Returns false, and does not wait, if there is none to be had. */
+bool cache_record_open_undelivered(struct node *node);
+void cache_record_deliver(struct node *node, const struct dn_token *token);
+
+/* ledger.c, with the directory's lock */
+
+/* Returns NULL if limit are in use. The name counts once it has been set. */
+struct name_record *cache_name_record_open(struct dn_cache *cache, const char *text, size_t limit);
+void cache_name_record_set(struct name_record *kept, const struct node *dir,
+			   const struct node *file);
+void cache_name_record_close(struct dn_cache *cache, struct name_record *kept);
 
 /* fetch.c, with the node's lock, which these let go of at times */
 
@@ -270,6 +305,8 @@ void cache_xattrs_after_make(struct node *node, struct node *dir, uint64_t befor
 /* With the node's lock: the backend has been given these fields, or data (DN_SET_SIZE). */
 void cache_xattrs_sent(struct node *node, uint32_t fields);
 void cache_xattrs_forget(struct node *node);
+/* With the node's lock: it is new, and has none. */
+void cache_xattrs_clear(struct node *node);
 
 /* flush.c */
 
@@ -278,6 +315,7 @@ struct sending {
 	uint64_t number; /* 0 if the node turned out to be clean */
 	size_t blocks_max;
 	bool even_deleted;
+	bool files_wait; /* a directory's new ones, for their own sendings */
 	int status;
 };
 

@@ -1,5 +1,6 @@
-/* Looking names up and changing them. A change goes straight to the backend, under a claim on its
- * names, so that changes to different names of one directory proceed together.
+/* Looking names up and changing them. A change is made under a claim on its names, so that changes
+ * to different names of one directory proceed together. Unless it can be left pending, it goes
+ * straight to the backend, after whatever was pending for those names.
  *
  * We stamp the directory ourselves rather than ask for the backend's time, and write that back.
  */
@@ -9,7 +10,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "libservices/cache/names.h"
+#include "libservices/cache/pending.h"
 
 /* One end of a rename. */
 struct end {
@@ -41,6 +42,13 @@ static int name_recall(struct branch *branch, struct node *dir, const char *text
 	const struct name *name;
 
 	DN_GUARD(&dir->file.lock);
+	const struct pending *pending = cache_pending_find(dir, text);
+
+	if (pending && (*node = pending->file))
+		cache_node_get(*node, branch);
+	if (pending)
+		return *node ? 1 : -ENOENT;
+
 	int found = cache_names_find(dir, text, &name);
 
 	*node = found > 0 ? cache_node_find(branch->cache, branch, name->ino) : NULL;
@@ -142,22 +150,27 @@ static bool name_known_taken(struct node *dir, const char *text)
 	const struct name *name;
 
 	DN_GUARD(&dir->file.lock);
+	const struct pending *pending = cache_pending_find(dir, text);
 
-	return cache_names_find(dir, text, &name) > 0;
+	return pending ? pending->file != NULL : cache_names_find(dir, text, &name) > 0;
 }
 
 static int file_make(struct branch *branch, struct node *dir, const char *name,
 		     const struct dn_new_file *file, struct node **node)
 {
+	if (cache_pending_make(branch, dir, name, file, node))
+		return 0;
+
 	uint64_t xattrs = cache_xattrs_before_make(dir);
 	struct dn_node *lower;
 	struct dn_attr attr;
-	int status = LOWER(dir, make, name, file, &lower, &attr);
+	int status = cache_deliver_name(dir, name) ?: LOWER(dir, make, name, file, &lower, &attr);
 
 	/* Nothing can have changed a file that nobody could find. */
 	if (!status)
 		status = cache_node_obtain(branch->cache, branch, lower, &attr, UINT64_MAX, node);
 	if (!status) {
+		cache_pending_allow(branch, file);
 		cache_xattrs_after_make(*node, dir, xattrs);
 		if ((*node)->directory)
 			(*node)->directory->names.complete = true;
@@ -204,7 +217,7 @@ int cache_link(struct node *node, struct node *dir, const char *name)
 	int status = link_reserve(node);
 
 	if (!status) {
-		status = LOWER(node, link, dir->lower, name);
+		status = cache_deliver_name(dir, name) ?: LOWER(node, link, dir->lower, name);
 		links_change(node, status < 0 ? -1 : 0, status < 0);
 		name_change(dir, name, node, status);
 	}
@@ -214,7 +227,40 @@ int cache_link(struct node *node, struct node *dir, const char *name)
 	return status;
 }
 
-int cache_remove(struct branch *branch, struct node *dir, const char *name, bool directory)
+static int removal_note(struct node *dir, const char *name, struct node *node, int status)
+{
+	name_change(dir, name, NULL, status);
+	if (!status)
+		links_change(node, -1, false);
+	return status;
+}
+
+static int file_remove(struct branch *branch, struct node *dir, const char *name, struct node *node,
+		       bool may_wait)
+{
+	if (cache_pending_remove(branch, dir, name, node, may_wait))
+		return 0;
+
+	int status = cache_deliver_name(dir, name) ?: LOWER(dir, unlink, name);
+
+	if (!status)
+		cache_pending_allow(branch, NULL);
+	return removal_note(dir, name, node, status);
+}
+
+static int directory_remove(struct node *dir, const char *name, struct node *node)
+{
+	if (!node->directory)
+		return -ENOTDIR;
+
+	int status = removal_note(dir, name, node,
+				  cache_deliver_bar(node, true) ?: LOWER(dir, rmdir, name));
+
+	cache_deliver_unbar(node);
+	return status;
+}
+
+int cache_remove(struct branch *branch, struct node *dir, const char *name, enum removal kind)
 {
 	struct claim claim = {.names = {name}};
 	struct node *node;
@@ -227,12 +273,11 @@ int cache_remove(struct branch *branch, struct node *dir, const char *name, bool
 		claim_drop(dir, &claim);
 		return status;
 	}
-	status = directory ? LOWER(dir, rmdir, name) : LOWER(dir, unlink, name);
-	name_change(dir, name, NULL, status);
-	if (!status) {
-		links_change(node, -1, false);
-		directory_stamp(dir, -directory);
-	}
+	status = kind == REMOVE_DIRECTORY
+			 ? directory_remove(dir, name, node)
+			 : file_remove(branch, dir, name, node, kind == REMOVE_FILE_LATER);
+	if (!status)
+		directory_stamp(dir, -(kind == REMOVE_DIRECTORY));
 	claim_drop(dir, &claim);
 	cache_node_put(node);
 	return status;
@@ -282,6 +327,25 @@ static int rename_keeping_mtime(struct end *from, struct end *to)
 	return status;
 }
 
+static int rename_send(struct end *from, struct end *to, struct node *low, unsigned flags)
+{
+	int status =
+		cache_deliver_name(from->dir, from->name) ?: cache_deliver_name(to->dir, to->name);
+
+	if (status < 0)
+		return status;
+	status = flags == DN_RENAME_KEEP_MTIME
+			 ? rename_keeping_mtime(from, to)
+			 : LOWER(from->dir, rename, from->name, to->dir->lower, to->name, flags);
+	if (status < 0) {
+		name_change(from->dir, from->name, NULL, status);
+		name_change(to->dir, to->name, NULL, status);
+	} else if (from->node != to->node) {
+		rename_note(from, to, low, flags);
+	}
+	return status;
+}
+
 static int rename_claimed(struct branch *branch, struct end *from, struct end *to, struct node *low,
 			  unsigned flags)
 {
@@ -299,15 +363,10 @@ static int rename_claimed(struct branch *branch, struct end *from, struct end *t
 		flags = 0;
 	if (flags != RENAME_EXCHANGE && from->node == to->node)
 		return 0;
-	status = flags == DN_RENAME_KEEP_MTIME
-			 ? rename_keeping_mtime(from, to)
-			 : LOWER(from->dir, rename, from->name, to->dir->lower, to->name, flags);
-	if (status < 0) {
-		name_change(from->dir, from->name, NULL, status);
-		name_change(to->dir, to->name, NULL, status);
-	} else if (from->node != to->node) {
-		rename_note(from, to, low, flags);
-	}
+	if (flags == RENAME_EXCHANGE || !is_subdirectory(from->node) || !is_subdirectory(to->node))
+		return rename_send(from, to, low, flags);
+	status = cache_deliver_bar(to->node, true) ?: rename_send(from, to, low, flags);
+	cache_deliver_unbar(to->node);
 	return status;
 }
 

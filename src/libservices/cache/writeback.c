@@ -80,6 +80,7 @@ static void round_fill(struct dn_cache *cache, struct round *round, struct node_
 		struct node *node = list->head;
 
 		round_add(round, node, blocks_max);
+		round->sendings[round->count - 1].files_wait = true;
 		node->due_ns = due_ns;
 		cache_node_enlist(node, list);
 	}

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
-#include "libservices/cache/state.h"
+#include "libservices/cache/pending.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"
@@ -49,6 +49,11 @@ void cache_xattrs_forget(struct node *node)
 	for (struct value *value; (value = xattrs->values); free(value))
 		xattrs->values = value->next;
 	free(xattrs);
+}
+
+void cache_xattrs_clear(struct node *node)
+{
+	node->xattrs = &none;
 }
 
 static const char *name_find(const struct xattrs *xattrs, const char *name)
@@ -228,11 +233,8 @@ static int acl_set(struct node *node, const void *value, size_t size, int flags)
 	return status;
 }
 
-int cache_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
+static int xattr_set(struct node *node, const char *name, const void *value, size_t size, int flags)
 {
-	if (!strcmp(name, ACCESS_ACL))
-		return acl_set(node, value, size, flags);
-
 	/* Committed, as our successor would otherwise repeat the writes that drop it. */
 	int status = strcmp(name, CAPABILITY) ? 0 : cache_flush_node(node, false);
 
@@ -242,6 +244,20 @@ int cache_setxattr(struct node *node, const char *name, const void *value, size_
 	DN_GUARD(&node->file.lock);
 
 	change_note(node, status);
+	return status;
+}
+
+int cache_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
+{
+	if (!strcmp(name, ACCESS_ACL))
+		return acl_set(node, value, size, flags);
+	if (!node->directory || strcmp(name, DEFAULT_ACL))
+		return xattr_set(node, name, value, size, flags);
+
+	/* The files that were made before must not inherit it. */
+	int status = cache_deliver_bar(node, false) ?: xattr_set(node, name, value, size, flags);
+
+	cache_deliver_unbar(node);
 	return status;
 }
 

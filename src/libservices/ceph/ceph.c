@@ -77,6 +77,7 @@ static const struct dn_layer_ops cfs_ops = {
 	.delegate = cfs_delegate,
 	.undelegate = cfs_undelegate,
 	.locker_open = cfs_locker_open,
+	.ino_draw = cfs_ino_draw,
 };
 
 static int root_enter(struct cfs_layer *cfs)

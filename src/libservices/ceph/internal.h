@@ -21,6 +21,7 @@ struct cfs_identity {
 	uint64_t ino;
 	uint64_t snapshot; /* CEPH_NOSNAP for a live file */
 	struct timespec born;
+	uint64_t mark; /* see cfs_number_mark() */
 };
 
 struct cfs_handle {
@@ -76,6 +77,8 @@ struct cfs_layer {
 
 	void (*evicted)(void *context);
 	void *evicted_context;
+	_Atomic bool draws;	/* inode numbers; set under lock */
+	_Atomic uint64_t drawn; /* the last */
 	_Atomic uint64_t confirmed_ns;
 	_Atomic unsigned snapshot_renames; /* that we have caught up with */
 	pthread_mutex_t watch_lock;
@@ -180,6 +183,20 @@ void cfs_put(struct dn_layer *self, struct dn_node *node);
 int cfs_token_make(struct dn_layer *self, struct dn_node *node, struct dn_token *token);
 int cfs_token_find(struct dn_layer *self, const struct dn_token *token, struct dn_node **node,
 		   struct dn_attr *attr);
+
+/* numbers.c */
+
+uint64_t cfs_ino_draw(struct dn_layer *self);
+/* The file's drawn number, or else Ceph's. */
+uint64_t cfs_number_of(const struct ceph_statx *info);
+/* The part of a drawn number that cannot be lost, or 0 if the file has none. */
+uint32_t cfs_number_mark(const struct ceph_statx *info);
+/* What to make a file with; cfs_number_complete() follows, and updates info. */
+uint64_t cfs_number_rdev(struct cfs_layer *cfs, const struct dn_new_file *wanted);
+int cfs_number_complete(struct cfs_layer *cfs, Inode *inode, const struct dn_new_file *wanted,
+			struct ceph_statx *info);
+/* If the file is that of id, and a dead client had not committed its number. */
+int cfs_number_restore(struct cfs_layer *cfs, Inode *inode, const struct cfs_identity *id);
 
 /* names.c */
 

@@ -150,8 +150,9 @@ static int entry_create(struct cfs_layer *cfs, Inode *dir, const char *name,
 		status = ceph_ll_symlink(cfs->mount, dir, name, wanted->target, inode, info,
 					 CFS_WANTED, 0, owner);
 	else
-		status = ceph_ll_mknod(cfs->mount, dir, name, wanted->mode, wanted->rdev, inode,
-				       info, CFS_WANTED, 0, owner);
+		status = ceph_ll_mknod(cfs->mount, dir, name, wanted->mode,
+				       cfs_number_rdev(cfs, wanted), inode, info, CFS_WANTED, 0,
+				       owner);
 	ceph_userperm_destroy(owner);
 	return cfs_result(cfs, status);
 }
@@ -184,11 +185,15 @@ int cfs_make(struct dn_layer *self, struct dn_node *dir, const char *name,
 	if (status)
 		return status;
 	status = entry_create(cfs_of(self), inode_of(dir), name, wanted, &inode, &info);
-	if (!status)
-		status = cfs_node_enter(cfs_of(self), inode, &info, node, attr);
 	if (status)
 		return status;
-	status = entry_settle(self, *node, wanted, attr);
+
+	int numbered = cfs_number_complete(cfs_of(self), inode, wanted, &info);
+
+	status = cfs_node_enter(cfs_of(self), inode, &info, node, attr);
+	if (status)
+		return status;
+	status = numbered ?: entry_settle(self, *node, wanted, attr);
 	if (status) {
 		cfs_put(self, *node);
 		(S_ISDIR(wanted->mode) ? cfs_rmdir : cfs_unlink)(self, dir, name);

@@ -21,11 +21,11 @@ uint64_t cfs_ino(const struct ceph_statx *info)
 	uint64_t snapshot = info->stx_dev;
 
 	if (snapshot == CEPH_NOSNAP)
-		return info->stx_ino;
+		return cfs_number_of(info);
 
 	uint64_t tag = snapshot > CEPH_NOSNAP ? TAG_SNAPDIR : 1 + snapshot % (TAG_SNAPDIR - 1);
 
-	return info->stx_ino ^ tag << TAG_SHIFT;
+	return cfs_number_of(info) ^ tag << TAG_SHIFT;
 }
 
 void cfs_attr_convert(const struct ceph_statx *info, struct dn_attr *attr)
@@ -37,7 +37,7 @@ void cfs_attr_convert(const struct ceph_statx *info, struct dn_attr *attr)
 		/* Ceph's size of a directory counts what is in it. */
 		.size = is_dir ? DN_PAGE_BYTES : info->stx_size,
 		.blocks = is_dir ? DN_PAGE_BYTES / 512 : info->stx_blocks,
-		.rdev = info->stx_rdev,
+		.rdev = S_ISREG(info->stx_mode) ? 0 : info->stx_rdev,
 		.mode = info->stx_mode,
 		.nlink = info->stx_nlink,
 		.uid = info->stx_uid,
@@ -52,7 +52,7 @@ static struct cfs_node *node_intern(struct cfs_layer *cfs, Inode *inode,
 				    const struct ceph_statx *info, bool *is_new)
 {
 	DN_GUARD(&cfs->lock);
-	uint64_t hash = dn_mix(cfs_ino(info));
+	uint64_t hash = dn_mix(info->stx_ino ^ dn_mix(info->stx_dev));
 	struct cfs_node *node;
 
 	for (struct dn_link *at = dn_table_find(&cfs->nodes, hash); at;
@@ -67,7 +67,8 @@ static struct cfs_node *node_intern(struct cfs_layer *cfs, Inode *inode,
 	if (!node)
 		return NULL;
 	node->refs = 1;
-	node->id = (struct cfs_identity){info->stx_ino, info->stx_dev, info->stx_btime};
+	node->id = (struct cfs_identity){info->stx_ino, info->stx_dev, info->stx_btime,
+					 cfs_number_mark(info)};
 	node->inode = inode;
 	node->is_dir = S_ISDIR(info->stx_mode);
 	dn_table_insert(&cfs->nodes, &node->link, hash);
@@ -153,6 +154,8 @@ int cfs_token_find(struct dn_layer *self, const struct dn_token *token, struct d
 
 	int status = ceph_ll_lookup_inode(cfs->mount, (inodeno_t){id.ino}, &inode);
 
+	if (!status && (status = cfs_number_restore(cfs, inode, &id)))
+		ceph_ll_put(cfs->mount, inode);
 	if (!status)
 		status = cfs_node_examine(cfs, inode, node, attr);
 	/* A file that awaits purging may have no path left for the key to allow. */

@@ -462,6 +462,7 @@ int union_make(struct dn_layer *self, struct dn_node *dir, const char *name,
 	       const struct dn_new_file *file, struct dn_node **node, struct dn_attr *attr);
 int union_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, const char *name);
 int union_unlink(struct dn_layer *self, struct dn_node *dir, const char *name);
+int union_discard(struct dn_layer *self, struct dn_node *dir, const char *name);
 int union_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name);
 int union_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from,
 		 struct dn_node *to_dir, const char *to, unsigned flags);

@@ -5,7 +5,8 @@
  * operation lets go of them, and starts again.
  *
  * A name of the base gets its whiteout while an entry of the upper layer still covers it, so the
- * one call that takes that entry away is the whole change.
+ * one call that takes that entry away is the whole change. Only that call, for a program's own
+ * file, and the one that makes such a file, may wait in the cache: no later step depends on them.
  */
 #include <stdio.h>
 
@@ -164,6 +165,16 @@ static int remove_entry(void *context)
 	return UPPER(entry->fs, unlink, entry->dir->upper, entry->stored);
 }
 
+static int discard_entry(void *context)
+{
+	struct union_entry *entry = context;
+
+	if (!entry->node->plain)
+		return remove_entry(entry);
+	return union_entry_cover(entry)
+		       ?: dn_layer_discard(entry->fs->upper, entry->dir->upper, entry->stored);
+}
+
 static int ready_removal(struct change *change, struct union_entry *entry, bool dir)
 {
 	int status = change_begin(change);
@@ -182,7 +193,8 @@ static int ready_removal(struct change *change, struct union_entry *entry, bool 
 	return AGAIN;
 }
 
-static int remove_name(struct dn_layer *self, struct dn_node *parent, const char *name, bool dir)
+static int remove_name(struct dn_layer *self, struct dn_node *parent, const char *name, bool dir,
+		       int (*remove)(void *entry))
 {
 	UNION_ENTRY(entry, union_of(self), parent, name);
 	CHANGE(change, self, {entry.dir, name, true});
@@ -190,17 +202,22 @@ static int remove_name(struct dn_layer *self, struct dn_node *parent, const char
 
 	while ((status = ready_removal(&change, &entry, dir)) == AGAIN)
 		continue;
-	return status ? status : union_links_remove(&entry, remove_entry, &entry);
+	return status ? status : union_links_remove(&entry, remove, &entry);
 }
 
 int union_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
-	return remove_name(self, dir, name, false);
+	return remove_name(self, dir, name, false, remove_entry);
+}
+
+int union_discard(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return remove_name(self, dir, name, false, discard_entry);
 }
 
 int union_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
-	return remove_name(self, dir, name, true);
+	return remove_name(self, dir, name, true, remove_entry);
 }
 
 struct move {

@@ -69,6 +69,7 @@ static const struct dn_layer_ops union_ops = {
 	.make = union_make,
 	.link = union_link,
 	.unlink = union_unlink,
+	.discard = union_discard,
 	.rmdir = union_rmdir,
 	.rename = union_rename,
 	.read = union_read,

@@ -63,6 +63,7 @@ static struct dn_new_file complete(struct dn_call *call, const struct dn_place *
 	const uint32_t setgid_program = S_ISGID | S_IXGRP;
 	bool inherits_group = place->dir_attr.mode & S_ISGID;
 
+	file.may_wait = true;
 	file.uid = dn_access_uid(call);
 	file.gid = inherits_group ? place->dir_attr.gid : dn_access_gid(call);
 	file.mode &= S_IFMT | ALLPERMS;

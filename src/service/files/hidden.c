@@ -98,6 +98,7 @@ static void leftovers_delete(struct dn_mount *mount)
 	struct dn_attr attr;
 
 	DN_NODE_CALL(mount->root, list, collect_reserved, &names);
+	DN_NODE_CALL(mount->root, unlink, DN_NAMELESS_NAME);
 	LL_FOREACH_SAFE(names, item, next) {
 		if (!DN_NODE_CALL(mount->root, lookup, item->name, &dir, &attr)) {
 			dir_clear(mount, dir);
@@ -145,6 +146,8 @@ void dn_hidden_open(struct dn_mount *mount, bool resume)
 
 	if (dn_mount_read_only(mount))
 		return;
+	if (resume && mount->layer->stable)
+		DN_NODE_CALL(mount->root, unlink, DN_NAMELESS_NAME);
 	if (resume && !dir_find(mount, false))
 		return;
 	/* The mount's last life ended with its pool. */

@@ -79,7 +79,7 @@ static int remove_place(struct dn_call *call, const struct dn_place *place, bool
 		dn_withdraw_name(place->node, "..");
 		status = DN_NODE_CALL(place->dir, rmdir, place->name);
 	} else if (!hidden) {
-		status = DN_NODE_CALL(place->dir, unlink, place->name);
+		status = dn_layer_discard(place->dir->mount->layer, place->dir->lower, place->name);
 	}
 	if (!status)
 		dn_publish_name(call, place->dir, place->name, NULL);

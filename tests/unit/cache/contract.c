@@ -9,6 +9,16 @@ static struct dn_layer *exclusive_create(void **state)
 	return rig->upper;
 }
 
+static struct dn_layer *deferring_create(void **state)
+{
+	struct rig *rig = *state = rig_create_deferring(*(unsigned *)*state);
+
+	/* The first of each kind does not wait. */
+	put_file(rig->upper, "/first", "");
+	assert_ok(unlink_path(rig->upper, "/first"));
+	return rig->upper;
+}
+
 static struct dn_layer *shared_create(void **state)
 {
 	rig_setup(state);
@@ -30,6 +40,8 @@ int main(void)
 	const struct contract_fixture fixtures[] = {
 		{"exclusive", exclusive_create, destroy, &never_ms, 0},
 		{"exclusive, writing back", exclusive_create, destroy, &at_once_ms, 0},
+		{"exclusive, names waiting", deferring_create, destroy, &never_ms, 0},
+		{"exclusive, delivering names", deferring_create, destroy, &at_once_ms, 0},
 		{"shared", shared_create, destroy, NULL, 0},
 	};
 	int failed = 0;

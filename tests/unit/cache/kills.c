@@ -5,6 +5,7 @@
 
 #include "model.h"
 #include "service.h"
+#include "tree.h"
 
 static const char *const paths[] = {"/a", "/b", "/c", "/d"};
 
@@ -16,6 +17,7 @@ struct trial {
 	struct {
 		_Atomic uint64_t finished;
 		_Atomic bool checked;
+		struct tree tree;
 	} * shared;
 };
 
@@ -38,6 +40,9 @@ static struct rig *take_over(struct trial *trial, struct dn_keeper *keeper, unsi
 
 	for (size_t i = 0; !trial->modelled && i < DN_COUNT(paths); i++)
 		mknod_path(rig->upper, paths[i], S_IFREG | 0644);
+	tree_prepare(rig->upper, "");
+	assert_true(tree_step(&trial->shared->tree, rig->upper, "", true));
+	assert_tree_matches(&trial->shared->tree, rig->upper, "");
 	step_take(trial, rig, trial->modelled);
 	for (size_t i = 0; i < DN_COUNT(paths); i++)
 		assert_matches(&trial->models[i], rig->upper, paths[i]);
@@ -55,8 +60,11 @@ static void life_run(struct trial *trial, struct service *service, uint64_t seed
 	if (keeper) {
 		struct rig *rig = take_over(trial, keeper, draw(&seed, 2) ? 2 : RIG_NEVER_MS);
 
-		for (;;)
+		for (;;) {
 			step_take(trial, rig, trial->shared->finished);
+			for (int i = 0; i < 4; i++)
+				assert_true(tree_step(&trial->shared->tree, rig->upper, "", false));
+		}
 	}
 	if (!trial->modelled || seed % 3)
 		service_tend(service, &trial->shared->checked, 0);
@@ -78,6 +86,7 @@ static void last_life_run(struct trial *trial, struct dn_keeper *keeper)
 		snprintf(path, sizeof(path), "/upper%s", paths[i]);
 		assert_matches(&trial->models[i], disk, path);
 	}
+	assert_tree_matches(&trial->shared->tree, disk, "/upper");
 	remove_tree(disk, "/upper");
 	DN_CALL(disk, destroy);
 	_exit(0);
@@ -100,7 +109,8 @@ void model_survive_kills(struct dn_layer *(*disk_open)(const char *path), const 
 	if (keeper)
 		last_life_run(&trial, keeper);
 	service_wait(&service);
-	print_message("%llu steps\n", (unsigned long long)trial.modelled);
+	print_message("%llu steps on data, %llu on names\n", (unsigned long long)trial.modelled,
+		      (unsigned long long)trial.shared->tree.finished);
 	for (size_t i = 0; i < DN_COUNT(paths); i++)
 		model_destroy(&trial.models[i]);
 	dn_keeper_destroy(service.keeper);

@@ -306,7 +306,9 @@ static void *shuffle(void *argument)
 
 		mknod_path(layer, one, S_IFREG | 0644);
 		write_path(layer, one, &i, sizeof(i), i);
-		if (i % 2)
+		if (i % 3 == 2)
+			unlink_path(layer, other);
+		else if (i % 2)
 			rename_path(layer, one, other, draw(&shuffler->seed, 3));
 		else if (link_path(layer, one, other))
 			unlink_path(layer, other);
@@ -333,12 +335,10 @@ static void assert_directory_agrees(struct rig *rig, const char *dir)
 	free(names);
 }
 
-static void names_stay_true_when_threads_fight_over_them(void **state)
+static void names_fight(struct rig *rig)
 {
-	struct rig *rig = rig_create(DN_CACHE_MIN_BYTES, 1);
 	struct shuffler shufflers[4];
 
-	(void)state;
 	put_dir(rig->disk, "/upper/x");
 	put_dir(rig->upper, "/y");
 	for (size_t i = 0; i < DN_COUNT(shufflers); i++) {
@@ -351,6 +351,13 @@ static void names_stay_true_when_threads_fight_over_them(void **state)
 	assert_directory_agrees(rig, "/upper/x");
 	assert_directory_agrees(rig, "/upper/y");
 	rig_destroy(rig);
+}
+
+static void names_stay_true_when_threads_fight_over_them(void **state)
+{
+	(void)state;
+	names_fight(rig_create(DN_CACHE_MIN_BYTES, 1));
+	names_fight(rig_create_deferring(1));
 }
 
 int main(void)

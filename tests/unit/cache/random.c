@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "model.h"
+#include "tree.h"
 
 enum {
 	WORKERS_MAX = 12
@@ -88,12 +89,63 @@ static void threads_agree_with_it_with_more_users_than_segments(void **state)
 	race(RIG_NEVER_MS, WORKERS_MAX, 150, 20);
 }
 
+struct namer {
+	pthread_t thread;
+	struct dn_layer *layer;
+	char root[16];
+	struct tree tree;
+	bool agreed;
+};
+
+static void *names_change(void *argument)
+{
+	struct namer *namer = argument;
+
+	namer->agreed = true;
+	for (int i = 0; i < 300 && namer->agreed; i++)
+		namer->agreed = tree_step(&namer->tree, namer->layer, namer->root, false);
+	return NULL;
+}
+
+static void names_race(struct rig *rig)
+{
+	struct namer namers[WORKERS_MAX] = {0};
+	char root[32];
+
+	for (size_t i = 0; i < WORKERS_MAX; i++) {
+		namers[i].layer = rig->upper;
+		snprintf(namers[i].root, sizeof(namers[i].root), "/%0*d", (int)i + 1, 0);
+		tree_prepare(rig->upper, namers[i].root);
+		assert_ok(pthread_create(&namers[i].thread, NULL, names_change, &namers[i]));
+	}
+	for (size_t i = 0; i < WORKERS_MAX; i++)
+		pthread_join(namers[i].thread, NULL);
+	for (size_t i = 0; i < WORKERS_MAX; i++) {
+		assert_true(namers[i].agreed);
+		assert_tree_matches(&namers[i].tree, rig->upper, namers[i].root);
+	}
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	for (size_t i = 0; i < WORKERS_MAX; i++) {
+		assert_true(snprintf(root, sizeof(root), "/upper%s", namers[i].root) > 0);
+		assert_tree_matches(&namers[i].tree, rig->disk, root);
+	}
+	rig_destroy(rig);
+}
+
+static void names_that_wait_agree_with_their_model(void **state)
+{
+	(void)state;
+	names_race(rig_create_deferring(1));
+	names_race(rig_create_sparing());
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(one_thread_agrees_with_the_model),
 		cmocka_unit_test(threads_agree_with_it_during_constant_write_back),
 		cmocka_unit_test(threads_agree_with_it_with_more_users_than_segments),
+		cmocka_unit_test(names_that_wait_agree_with_their_model),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,13 +13,18 @@ struct scene {
 
 static const struct dn_attr stamp = {.mode = 0640, .atime = {11, 12}, .mtime = {13, 14}};
 
+static struct dn_layer *disk_open(const char *path)
+{
+	return layer_draw_inos(scratch_layer(path));
+}
+
 static int setup(void **state)
 {
 	struct scene *scene = *state = calloc(1, sizeof(*scene));
 
 	assert_non_null(scene);
 	scene->path = scratch_create();
-	scene->disk = scratch_layer(scene->path);
+	scene->disk = disk_open(scene->path);
 	scene->keeper = dn_keeper_create(-1);
 	return 0;
 }
@@ -44,7 +49,7 @@ static void die_after(struct scene *scene, unsigned age_ms, void (*act)(struct r
 	struct dn_keeper *keeper = service_fork(&service);
 
 	if (keeper) {
-		act(rig_create_on(scratch_layer(scene->path), keeper, DN_CACHE_MIN_BYTES, age_ms));
+		act(rig_create_on(disk_open(scene->path), keeper, DN_CACHE_MIN_BYTES, age_ms));
 		*done = true;
 		for (;;)
 			pause();
@@ -58,7 +63,7 @@ static struct rig *succeed(struct scene *scene)
 	struct dn_keeper *keeper = scene->keeper;
 
 	scene->keeper = NULL;
-	return rig_create_on(scratch_layer(scene->path), keeper, DN_CACHE_MIN_BYTES, RIG_NEVER_MS);
+	return rig_create_on(disk_open(scene->path), keeper, DN_CACHE_MIN_BYTES, RIG_NEVER_MS);
 }
 
 static void write_letter(struct rig *rig)
@@ -246,7 +251,7 @@ static void a_failed_recovery_loses_nothing(void **state)
 
 static void no_kill_loses_a_step_that_had_returned(void **state)
 {
-	model_survive_kills(scratch_layer, ((struct scene *)*state)->path, 60, 30000);
+	model_survive_kills(disk_open, ((struct scene *)*state)->path, 60, 30000);
 }
 
 static void *move_in(void *argument)
@@ -288,6 +293,71 @@ static void a_rename_that_keeps_the_mtime_does_so_through_a_death(void **state)
 	assert_int_equal(attr_at(scene->disk, "/upper/mail").mtime.tv_sec, 13);
 }
 
+/* The first creation and the first removal do not wait. */
+static void leave_names_pending(struct rig *rig)
+{
+	put_file(rig->disk, "/upper/mail/read", "old");
+	put_file(rig->disk, "/upper/mail/answered", "old");
+	put_file(rig->upper, "/mail/first", "");
+	assert_ok(unlink_path(rig->upper, "/mail/first"));
+	assert_ok(unlink_path(rig->upper, "/mail/read"));
+	assert_ok(unlink_path(rig->upper, "/mail/answered"));
+	put_file(rig->upper, "/mail/answered", "new");
+	assert_missing(rig->upper, "/mail/letter");
+	put_file(rig->upper, "/mail/letter", "Dear reader");
+	assert_ok(setattr_path(rig->upper, "/mail/letter", &stamp,
+			       DN_SET_MODE | DN_SET_ATIME | DN_SET_MTIME));
+	assert_ok(setattr_path(rig->upper, "/mail", &stamp, DN_SET_MTIME));
+}
+
+static void assert_names_delivered(struct scene *scene)
+{
+	assert_lists(scene->disk, "/upper/mail", "answered letter");
+	assert_file_holds(scene->disk, "/upper/mail/answered", "new");
+	assert_letter(scene->disk, "/upper/mail", "/upper/mail/letter");
+}
+
+static void pending_names_outlive_several_services(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, leave_names_pending);
+	die_after(scene, RIG_NEVER_MS, do_nothing);
+
+	struct rig *rig = succeed(scene);
+
+	assert_lists(scene->disk, "/upper/mail", "answered read");
+	assert_lists(rig->upper, "/mail", "answered letter");
+	assert_letter(rig->upper, "/mail", "/mail/letter");
+	rig_destroy(rig);
+	assert_names_delivered(scene);
+}
+
+static void a_delivery_that_was_cut_short_is_repeated(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, leave_names_pending);
+	assert_ok(unlink_path(scene->disk, "/upper/mail/read"));
+	put_file(scene->disk, "/upper/mail/letter", "");
+	rig_destroy(succeed(scene));
+	assert_names_delivered(scene);
+}
+
+static void a_discarded_trees_names_are_never_delivered(void **state)
+{
+	struct scene *scene = *state;
+
+	die_after(scene, RIG_NEVER_MS, leave_names_pending);
+
+	struct rig *rig = succeed(scene);
+
+	dn_cache_tree_discard(rig->cache, "/upper");
+	rig_destroy(rig);
+	assert_lists(scene->disk, "/upper/mail", "answered read");
+	assert_file_holds(scene->disk, "/upper/mail/answered", "old");
+}
+
 #define TEST(function) cmocka_unit_test_setup_teardown(function, setup, teardown)
 
 int main(void)
@@ -304,6 +374,9 @@ int main(void)
 		TEST(a_truncation_that_reached_the_backend_stands),
 		TEST(a_truncation_that_did_not_reach_the_backend_takes_nothing),
 		TEST(a_failed_recovery_loses_nothing),
+		TEST(pending_names_outlive_several_services),
+		TEST(a_delivery_that_was_cut_short_is_repeated),
+		TEST(a_discarded_trees_names_are_never_delivered),
 		TEST(no_kill_loses_a_step_that_had_returned),
 	};
 

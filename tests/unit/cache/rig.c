@@ -3,22 +3,50 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct rig *rig_create_on(struct dn_layer *disk, struct dn_keeper *keeper, uint64_t budget_bytes,
-			  unsigned age_ms)
+static struct rig *rig_configure(struct dn_layer *disk, struct dn_cache_config config)
 {
-	struct dn_cache_config config = {
-		.budget_bytes = budget_bytes, .writeback_age_ms = age_ms, .keeper = keeper};
 	struct rig *rig = calloc(1, sizeof(*rig));
 	struct dn_error error;
 
 	assert_non_null(rig);
 	rig->disk = disk;
 	rig->backend = faulty_create(disk);
-	rig->keeper = keeper;
+	rig->keeper = config.keeper;
 	if (dn_cache_create(rig->backend, &config, &rig->cache, &error) < 0)
 		fail_msg("%s", error.text);
-	rig->upper = rig_branch(rig, "/upper", DN_EXCLUSIVE);
+	rig->upper = layer_let_names_wait(rig_branch(rig, "/upper", DN_EXCLUSIVE));
 	return rig;
+}
+
+struct rig *rig_create_on(struct dn_layer *disk, struct dn_keeper *keeper, uint64_t budget_bytes,
+			  unsigned age_ms)
+{
+	return rig_configure(disk, (struct dn_cache_config){.budget_bytes = budget_bytes,
+							    .writeback_age_ms = age_ms,
+							    .keeper = keeper});
+}
+
+static struct rig *deferring_create(unsigned age_ms, uint64_t spare_bytes)
+{
+	char *path = scratch_create();
+	struct rig *rig = rig_configure(layer_draw_inos(scratch_layer(path)),
+					(struct dn_cache_config){.budget_bytes = DN_CACHE_MIN_BYTES,
+								 .writeback_age_ms = age_ms,
+								 .keeper = dn_keeper_create(-1),
+								 .spare_bytes = spare_bytes});
+
+	rig->path = path;
+	return rig;
+}
+
+struct rig *rig_create_deferring(unsigned age_ms)
+{
+	return deferring_create(age_ms, 0);
+}
+
+struct rig *rig_create_sparing(void)
+{
+	return deferring_create(RIG_NEVER_MS, 1);
 }
 
 struct rig *rig_create(uint64_t budget_bytes, unsigned age_ms)

@@ -8,12 +8,14 @@
 #include "common/region.h"
 #include "common/util.h"
 #include "libservices/cache/cache.h"
+#include "support/deferring.h"
 #include "support/faulty.h"
 #include "support/layers.h"
 #include "support/scratch.h"
 
 /* So long that a test sees only the write-back that it causes. */
 #define RIG_NEVER_MS 3600000
+#define RIG_FEW_FILES 128
 
 struct rig {
 	char *path;		  /* the scratch directory, or NULL */
@@ -37,6 +39,10 @@ struct client {
 struct rig *rig_create_on(struct dn_layer *disk, struct dn_keeper *keeper, uint64_t budget_bytes,
 			  unsigned age_ms);
 struct rig *rig_create(uint64_t budget_bytes, unsigned age_ms);
+/* The smallest cache, over a backend that lets names wait. */
+struct rig *rig_create_deferring(unsigned age_ms);
+/* Likewise, with room for RIG_FEW_FILES dirty files, as many idle ones, and few names. */
+struct rig *rig_create_sparing(void);
 /* Checks that the cache has let go of all that it had. */
 void rig_destroy(struct rig *rig);
 

@@ -48,10 +48,12 @@ struct dn_new_file draw_file(struct model *model, bool in_lower)
 					 S_IFDIR, S_IFDIR, S_IFLNK, S_IFIFO, S_IFCHR, S_IFSOCK};
 	uint32_t type = PICK(model, types);
 
-	return (struct dn_new_file){type | (type == S_IFLNK ? 0777 : draw(model, 02000)),
-				    draw(model, 3), draw(model, 3),
-				    type == S_IFCHR ? makedev(0, in_lower + draw(model, 2)) : 0,
-				    type == S_IFLNK ? draw_name(model, false) : NULL};
+	return (struct dn_new_file){.mode = type | (type == S_IFLNK ? 0777 : draw(model, 02000)),
+				    .uid = draw(model, 3),
+				    .gid = draw(model, 3),
+				    .rdev = type == S_IFCHR ? makedev(0, in_lower + draw(model, 2))
+							    : 0,
+				    .target = type == S_IFLNK ? draw_name(model, false) : NULL};
 }
 
 static void fill_file(struct model *model, const char *lower, const char *path, unsigned depth)

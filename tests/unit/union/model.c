@@ -339,6 +339,21 @@ static void remount(struct model *model)
 		free(before);
 }
 
+/* Nothing more reaches the disk, as when the host goes down. */
+static void lose_cache(struct model *model)
+{
+	struct rig *rig = model->rig;
+
+	for (int i = 0; i < 100; i++)
+		step(model);
+	faulty_fail(rig->disk, FAULTY_CHANGES, 0, -EIO);
+	let_go(model);
+	rig_unmount(rig);
+	faulty_fail(rig->disk, 0, 0, 0);
+	assert_check_finds(rig, CHECK_ONLY_DAMAGE, "");
+	free(describe(rig_mount(rig), "/", 0));
+}
+
 static void run_round(struct model *model, uint64_t until)
 {
 	struct rig *rig = model->rig;
@@ -364,6 +379,8 @@ static void run_round(struct model *model, uint64_t until)
 	if (!stat_path(rig->mount, "/" DN_UNION_LOST_NAME, &(struct dn_attr){0}))
 		remove_tree(rig->mount, "/" DN_UNION_LOST_NAME);
 	compare_trees(model);
+	if (rig->disk_is_faulty)
+		lose_cache(model);
 	rig_unmount(rig);
 	remove_tree(rig->disk, "/");
 	DN_CALL(model->layers[PLAIN], destroy);

@@ -99,7 +99,7 @@ struct dn_layer *rig_mount(struct rig *rig)
 {
 	if (rig_try_mount(rig))
 		fail_msg("%s", rig->error.text);
-	return rig->mount;
+	return layer_let_names_wait(rig->mount);
 }
 
 void rig_drop_union(struct rig *rig)

@@ -13,6 +13,7 @@
 #include "common/util.h"
 #include "libservices/cache/cache.h"
 #include "libservices/union/check.h"
+#include "support/deferring.h"
 #include "support/faulty.h"
 #include "support/layers.h"
 #include "support/scratch.h"
@@ -25,6 +26,7 @@ struct rig {
 	char *path; /* of the scratch directory that disk is, or NULL */
 	struct dn_layer *disk;
 	bool no_exchange;	/* the upper refuses rename flags, as CephFS does */
+	bool disk_is_faulty;	/* it is such a layer */
 	const char *upper_path; /* or NULL for none */
 	const char *lower_paths[RIG_LOWERS_MAX];
 	char default_paths[RIG_LOWERS_MAX][8];
