@@ -191,8 +191,8 @@ struct dn_layer_ops {
 
 	/* Changes to names reach the disk in the order they were made, but for this kind of
 	 * unlink() and a make() that may wait. The cache may keep those back until a later change
-	 * to the same name, or an fsync() of the new file or of the directory; a refusal is then a
-	 * failure to write back. NULL where it would be the same as unlink(). */
+	 * to the same name, or an fsync(): any, for a removal, else of the file or its directory. A
+	 * refusal is then a failure to write back. NULL where it would be the same as unlink(). */
 	int (*discard)(struct dn_layer *self, struct dn_node *dir, const char *name);
 	/* Only in a backend where changes to names are slow enough to be kept back. Returns, at
 	 * once, an inode number that no file has had, or 0 if it cannot. A file that is made with

@@ -1,5 +1,5 @@
 /* The operations of immutable and exclusive branches, translated for the parts that do the work. */
-#include "libservices/cache/names.h"
+#include "libservices/cache/pending.h"
 
 /* Anyone may map a page only if nobody can change who may read it. */
 static uint64_t domain_for(struct dn_layer *self, struct dn_audience audience)
@@ -197,7 +197,8 @@ static int cached_fsync(struct dn_layer *self, struct dn_node *node)
 	if (self->read_only)
 		return 0;
 	if (node)
-		return cache_flush_node(node_of(node), true);
+		return cache_deliver_removals(branch_of(self))
+			       ?: cache_flush_node(node_of(node), true);
 	return cache_writeback_branch(branch_of(self)->cache, branch_of(self), true);
 }
 

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "common/cleanup.h"
 #include "libservices/cache/pending.h"
@@ -21,6 +22,7 @@ struct batch {
 	struct node *dir;
 	char **names;
 	size_t count;
+	bool files_wait;
 	_Atomic int status;
 };
 
@@ -43,14 +45,14 @@ static int file_make(const struct pending *pending, struct delivered *made)
 	return status;
 }
 
-static int name_send(const struct pending *pending, struct delivered *made)
+static int name_send(const struct pending *pending, bool with_file, struct delivered *made)
 {
 	DN_ON_ACCOUNT(pending->account);
 	int status = pending->occupied ? LOWER(pending->dir, unlink, pending->kept->text) : 0;
 
 	if (status < 0 && status != -ENOENT)
 		return status;
-	return pending->file ? file_make(pending, made) : 0;
+	return with_file ? file_make(pending, made) : 0;
 }
 
 static void file_settle(struct node *file, const struct delivered *made)
@@ -63,15 +65,18 @@ static void file_settle(struct node *file, const struct delivered *made)
 }
 
 /* With the directory's lock, which it lets go of meanwhile. Being busy keeps the file alive. */
-static int pending_deliver(struct pending *pending)
+static int pending_deliver(struct pending *pending, bool file_waits)
 {
 	struct node *dir = pending->dir;
 	struct delivered made = {0};
+	bool with_file = pending->file && !file_waits;
 
+	if (!with_file && !pending->occupied)
+		return 0;
 	pending->busy = true;
 	node_unlock(dir);
 
-	int status = name_send(pending, &made);
+	int status = name_send(pending, with_file, &made);
 
 	node_lock(dir);
 	pending->busy = false;
@@ -80,20 +85,27 @@ static int pending_deliver(struct pending *pending)
 	cache_record_update(dir, DN_SET_MTIME);
 	/* A failed call may have made the file all the same. One that was there is not ours. */
 	if (status < 0)
-		pending->occupied = status != -EEXIST;
-	else if (pending->file)
+		cache_pending_occupy(pending, status != -EEXIST);
+	else if (with_file)
 		file_settle(pending->file, &made);
+	else if (pending->file)
+		cache_pending_occupy(pending, false);
 	else
 		cache_pending_drop(pending);
 	return status;
 }
 
-int cache_deliver_name(struct node *dir, const char *name)
+static int name_deliver(struct node *dir, const char *name, bool file_waits)
 {
 	DN_GUARD(&dir->file.lock);
 	struct pending *pending = cache_pending_await(dir, name);
 
-	return pending ? pending_deliver(pending) : 0;
+	return pending ? pending_deliver(pending, file_waits) : 0;
+}
+
+int cache_deliver_name(struct node *dir, const char *name)
+{
+	return name_deliver(dir, name, false);
 }
 
 /* Returns a reference to the directory where the file is pending, or NULL. */
@@ -117,7 +129,7 @@ int cache_deliver_file(struct node *node)
 	while (node->pending && node->pending->busy)
 		node_wait(dir);
 
-	int status = node->pending ? pending_deliver(node->pending) : 0;
+	int status = node->pending ? pending_deliver(node->pending, false) : 0;
 
 	node_unlock(dir);
 	cache_node_put(dir);
@@ -125,7 +137,7 @@ int cache_deliver_file(struct node *node)
 }
 
 /* Copies the names, as others may deliver or drop any of them once the lock is gone. */
-static int batch_fill(struct batch *batch, bool files_wait)
+static int batch_fill(struct batch *batch)
 {
 	const struct dn_table *table = &batch->dir->directory->pending;
 
@@ -136,7 +148,7 @@ static int batch_fill(struct batch *batch, bool files_wait)
 	for (struct dn_link *link = NULL; batch->names && (link = dn_table_walk(table, link));) {
 		const struct pending *pending = DN_CONTAINER(link, struct pending, link);
 
-		if (pending->file && files_wait)
+		if (batch->files_wait && !pending->occupied)
 			continue;
 		if (!(batch->names[batch->count] = strdup(pending->kept->text)))
 			return -ENOMEM;
@@ -148,7 +160,7 @@ static int batch_fill(struct batch *batch, bool files_wait)
 static void batch_step(void *context, size_t index)
 {
 	struct batch *batch = context;
-	int status = cache_deliver_name(batch->dir, batch->names[index]);
+	int status = name_deliver(batch->dir, batch->names[index], batch->files_wait);
 
 	if (status < 0)
 		batch->status = status;
@@ -157,12 +169,55 @@ static void batch_step(void *context, size_t index)
 
 int cache_deliver_names(struct node *dir, bool files_wait)
 {
-	struct batch batch = {.dir = dir};
+	struct batch batch = {.dir = dir, .files_wait = files_wait};
 
-	batch.status = batch_fill(&batch, files_wait);
+	batch.status = batch_fill(&batch);
 	cache_crew_share(&dir->cache->writers, batch.count, batch_step, &batch);
 	free(batch.names);
 	return batch.status;
+}
+
+static bool is_of_branch(const struct node *node, const struct branch *branch)
+{
+	return node->branch ? node->branch == branch : node->orphan_tag == branch->tag;
+}
+
+/* Takes references to the branch's directories that have removals, and returns how many. */
+static ssize_t removing_gather(struct branch *branch, struct node ***dirs)
+{
+	struct directory *directory;
+	size_t count;
+
+	DN_GUARD(&branch->cache->lock);
+
+	DL_COUNT2(branch->cache->removing, directory, count, removing_next);
+	if (count && !(*dirs = calloc(count, sizeof(struct node *))))
+		return -ENOMEM;
+	count = 0;
+	for (directory = branch->cache->removing; directory; directory = directory->removing_next) {
+		if (is_of_branch(directory->node, branch))
+			cache_node_get_locked((*dirs)[count++] = directory->node);
+	}
+	return (ssize_t)count;
+}
+
+static void removing_step(void *dirs, size_t index)
+{
+	struct node *dir = ((struct node **)dirs)[index];
+
+	cache_deliver_names(dir, true);
+	cache_node_put(dir);
+}
+
+int cache_deliver_removals(struct branch *branch)
+{
+	struct node **dirs = NULL;
+	ssize_t count = removing_gather(branch, &dirs);
+
+	if (count > 0)
+		cache_crew_share(&branch->cache->writers, count, removing_step, dirs);
+	free(dirs);
+	return count < 0 ? (int)count : 0;
 }
 
 static bool has_pending_file(const struct directory *directory)

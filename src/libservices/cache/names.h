@@ -30,11 +30,13 @@ struct directory {
 	struct claim *claims;
 	struct dn_table pending;       /* see pending.h; these overrule the backend's names */
 	_Atomic bool has_pending;      /* for those who lack the lock */
+	size_t removals;	       /* pending names that are occupied */
 	unsigned bars;		       /* see cache_deliver_bar() */
 	bool used;		       /* since it was last spared */
 	bool listed;		       /* among a tenant's directories */
 	dn_account payer;	       /* whose list that is; changes under both locks */
-	struct directory *prev, *next; /* guarded by the cache's lock */
+	struct directory *prev, *next; /* guarded by the cache's lock, as are these: */
+	struct directory *removing_prev, *removing_next;
 };
 
 /* names.c; all but cache_names_trim() need the directory's lock. */

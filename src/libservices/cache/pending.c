@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <utlist.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
@@ -62,10 +63,30 @@ static void pending_publish(struct pending *pending, struct node *file)
 	cache_name_record_set(pending->kept, pending->dir, file);
 }
 
+void cache_pending_occupy(struct pending *pending, bool occupied)
+{
+	struct directory *directory = pending->dir->directory;
+	struct dn_cache *cache = pending->dir->cache;
+
+	if (pending->occupied == occupied)
+		return;
+	pending->occupied = occupied;
+	if (occupied ? directory->removals++ : --directory->removals)
+		return;
+
+	DN_GUARD(&cache->lock);
+
+	if (occupied)
+		DL_APPEND2(cache->removing, directory, removing_prev, removing_next);
+	else
+		DL_DELETE2(cache->removing, directory, removing_prev, removing_next);
+}
+
 void cache_pending_drop(struct pending *pending)
 {
 	struct directory *directory = pending->dir->directory;
 
+	cache_pending_occupy(pending, false);
 	if (pending->file)
 		pending->file->pending = NULL;
 	dn_table_remove(&directory->pending, &pending->link);
@@ -202,7 +223,7 @@ static bool removal_add(struct node *dir, const char *name, const struct node *n
 
 	if (!pending)
 		return false;
-	pending->occupied = true;
+	cache_pending_occupy(pending, true);
 	pending_publish(pending, NULL);
 	dn_account_defer(1, 0);
 	return true;
@@ -261,7 +282,7 @@ static int restore_attempt(struct node *dir, const struct name_record *old, stru
 	if (!pending)
 		return -ENOMEM;
 	/* The dead service may have begun to deliver it. */
-	pending->occupied = true;
+	cache_pending_occupy(pending, true);
 	pending_publish(pending, NULL);
 	if (!node || file_add(dir, old->text, node, &maker, LEDGER_RECORDS))
 		return 0;

@@ -3,7 +3,8 @@
  * A name has at most one, which says how it must end up: empty, or with a new file. So a file that
  * is removed before it has been delivered costs the backend nothing. Those of different names are
  * delivered in any order, which is why only a caller who allows it gets one. Whoever changes a name
- * in the backend delivers what is pending for it first.
+ * in the backend delivers what is pending for it first. So does any fsync for every removal: a file
+ * that came back after a crash, such as a database's journal, could undo what was synced later.
  *
  * An undelivered file has no backend node, and the inode number that the backend will give it. It
  * and its directory have records, so write-back's bounds on age and number hold for names too.
@@ -30,6 +31,7 @@ struct pending {
 struct pending *cache_pending_find(struct node *dir, const char *name);
 /* Likewise, once it is not busy. */
 struct pending *cache_pending_await(struct node *dir, const char *name);
+void cache_pending_occupy(struct pending *pending, bool occupied);
 /* With the lock of its file too. */
 void cache_pending_drop(struct pending *pending);
 
@@ -57,6 +59,8 @@ size_t cache_pending_abandon(struct dn_cache *cache, const struct branch *branch
 int cache_deliver_name(struct node *dir, const char *name);
 /* Delivers the directory's removals, and its new files too unless those are to wait their turn. */
 int cache_deliver_names(struct node *dir, bool files_wait);
+/* Delivers all of a branch's removals. One that fails stays pending, for write-back to report. */
+int cache_deliver_removals(struct branch *branch);
 /* Does nothing for a file that has been delivered or removed. */
 int cache_deliver_file(struct node *node);
 /* Delivers all, and lets no more wait until cache_deliver_unbar(), which must follow whatever the

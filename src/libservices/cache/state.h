@@ -130,6 +130,7 @@ struct dn_cache {
 	uint32_t records_touched;
 	struct name_record *free_names;
 	size_t pending_count;
+	struct directory *removing; /* those with pending removals */
 
 	/* Write-back, also under lock. */
 	pthread_t flusher;

@@ -108,12 +108,29 @@ static void fsync_delivers_a_files_name_or_all_of_a_directorys(void **state)
 	put_file(rig->upper, "/dir/b", "b");
 	assert_missing(rig->upper, "/elsewhere");
 	put_file(rig->upper, "/elsewhere", "");
-	assert_ok(unlink_path(rig->upper, "/dir/old"));
 	assert_ok(sync_path(rig, "/dir/a"));
 	assert_lists(rig->disk, "/upper/dir", "a old");
 	assert_ok(sync_path(rig, "/dir"));
-	assert_lists(rig->disk, "/upper/dir", "a b");
+	assert_lists(rig->disk, "/upper/dir", "a b old");
 	assert_lists(rig->disk, "/upper", "dir");
+}
+
+static void any_fsync_comes_after_every_removal(void **state)
+{
+	struct rig *rig = *state;
+
+	put_file(rig->upper, "/other/journal", "stale");
+	put_file(rig->upper, "/data", "");
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	assert_ok(unlink_path(rig->upper, "/dir/old"));
+	assert_ok(unlink_path(rig->upper, "/other/journal"));
+	put_file(rig->upper, "/other/journal", "fresh");
+	assert_file_holds(rig->disk, "/upper/other/journal", "stale");
+	assert_ok(sync_path(rig, "/data"));
+	assert_lists(rig->disk, "/upper/dir", "");
+	assert_lists(rig->disk, "/upper/other", "");
+	remount(rig);
+	assert_file_holds(rig->upper, "/other/journal", "fresh");
 }
 
 static void names_are_delivered_by_age(void **state)
@@ -319,6 +336,7 @@ int main(void)
 		PENDING_TEST(a_name_that_is_replaced_often_is_replaced_once),
 		PENDING_TEST(a_file_and_its_directory_end_up_as_programs_saw_them),
 		PENDING_TEST(fsync_delivers_a_files_name_or_all_of_a_directorys),
+		PENDING_TEST(any_fsync_comes_after_every_removal),
 		cmocka_unit_test(names_are_delivered_by_age),
 		PENDING_TEST(other_changes_come_after_what_is_pending_for_their_names),
 		PENDING_TEST(a_directory_is_as_empty_as_its_pending_names_make_it),
