@@ -46,14 +46,18 @@ static const void *map_shared(const void *at, size_t size, int fd)
 static void reserve_segments(struct dn_cache_map *map)
 {
 	const struct dn_page_index *index = map->reader.index;
-	size_t bytes = index->segment_slots * index->segment_bytes;
-	char *room = dn_kernel_zeros(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ);
+
+	/* First, so that we hear of any slots that come after those read below. */
+	map->retirements = index->retirements;
+
+	uint32_t slots = (uint32_t)dn_min(index->segment_slots, DN_SEGMENTS_MAX);
+	char *room =
+		dn_kernel_zeros(NULL, slots * index->segment_bytes + HUGE_PAGE_BYTES, PROT_READ);
 
 	if (!room)
 		return;
-	map->segment_slots = (uint32_t)dn_min(index->segment_slots, DN_SEGMENTS_MAX);
+	map->segment_slots = slots;
 	map->segment_bytes = index->segment_bytes;
-	map->retirements = index->retirements;
 	map->reader.data = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
 	map->reader.hints = dn_session.client.segment->hints;
 	dn_pages_init(&map->reader);
@@ -160,6 +164,32 @@ static void fetch_segments(struct dn_cache_map *map, uint32_t first)
 	dn_kernel_keep_out_of_dumps(map->reader.data, map->segment_slots * map->segment_bytes);
 }
 
+/* The cache has grown beyond the addresses that we have for it. Another map takes over all but the
+ * segments; whoever still reads by the old one finds none of those mapped. */
+static void outgrow(struct dn_cache_map *old)
+{
+	struct dn_cache_map *map = dn_kernel_zeros(NULL, sizeof(*map), PROT_READ | PROT_WRITE);
+
+	if (!map)
+		return;
+	map->beacon = old->beacon;
+	map->view = old->view;
+	map->epoch = old->epoch;
+	map->view_ino = old->view_ino;
+	map->index_bytes = old->index_bytes;
+	map->reader.index = old->reader.index;
+	reserve_segments(map);
+	if (!map->segment_slots) {
+		dn_sys(SYS_munmap, map, sizeof(*map));
+		return;
+	}
+	latest = map;
+	atomic_store(&dn_own.cache, map);
+	for (uint32_t slot = 0; slot < old->segment_slots; slot++)
+		old->reader.mapped[slot] = 0;
+	blot(old->reader.data, old->segment_slots * old->segment_bytes);
+}
+
 /* Brings the mapped segments up to date, unless another thread is busy. */
 static void tend_segments(struct dn_cache_map *map, struct dn_segment_id wanted)
 {
@@ -170,8 +200,17 @@ static void tend_segments(struct dn_cache_map *map, struct dn_segment_id wanted)
 		if (wanted.generation && wanted.slot < map->segment_slots &&
 		    map->reader.mapped[wanted.slot] != wanted.generation)
 			fetch_segments(map, wanted.slot);
+		if (map->segment_slots && map->reader.index->segment_slots > map->segment_slots &&
+		    map == atomic_load(&dn_own.cache))
+			outgrow(map);
 	}
 	dn_unlock();
+}
+
+struct dn_cache_map *dn_cache_tend(struct dn_cache_map *map)
+{
+	tend_segments(map, (struct dn_segment_id){0});
+	return atomic_load(&dn_own.cache);
 }
 
 static size_t copy_pages(struct dn_cache_map *map, uint64_t key, uint64_t offset, char *buffer,
@@ -220,8 +259,6 @@ size_t dn_cache_read(dn_node_id node, uint64_t offset, char *buffer, size_t size
 	if (!map || !map->segment_slots || !dn_cache_file(map, node, &file) ||
 	    file.info.flags & DN_NODE_KERNEL_DATA)
 		return 0;
-	if (dn_unlikely(map->retirements != map->reader.index->retirements))
-		tend_segments(map, (struct dn_segment_id){0});
 	size = dn_min(size, file.info.attr.size - dn_min(offset, file.info.attr.size));
 
 	size_t done = copy_file(map, &file, offset, buffer, size);

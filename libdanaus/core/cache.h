@@ -33,14 +33,21 @@ bool dn_cache_is_current(void);
 /* Tries to catch up with a restarted service. */
 struct dn_cache_map *dn_cache_renew(void);
 
+/* Tries to let go of freed segments, and to make room for more. Returns the map to use now. */
+struct dn_cache_map *dn_cache_tend(struct dn_cache_map *map);
+
 /* Returns NULL if the ring must be used. */
 static inline struct dn_cache_map *dn_cache_get(void)
 {
 	struct dn_cache_map *map = atomic_load(&dn_own.cache);
 
-	if (dn_likely(!map || atomic_load(&map->beacon->epoch) == map->epoch))
-		return map;
-	return dn_cache_renew();
+	if (!map)
+		return NULL;
+	if (dn_unlikely(atomic_load(&map->beacon->epoch) != map->epoch))
+		return dn_cache_renew();
+	if (dn_unlikely(map->retirements != map->reader.index->retirements))
+		return dn_cache_tend(map);
+	return map;
 }
 
 /* As dn_view_file(), but a record whose lease is over is a miss. */

@@ -57,12 +57,12 @@ struct dn_page_lease {
 
 /* The index's memfd holds this, then the blocks, then the buckets, then the leases. */
 struct dn_page_index {
-	uint64_t segment_bytes; /* a power of two, and at least 2 MiB */
-	uint32_t segment_slots;
+	uint64_t segment_bytes;		/* a power of two, and at least 2 MiB */
+	_Atomic uint32_t segment_slots; /* in use; it rises with the budget, and never falls */
 	uint32_t block_count;
 	uint32_t bucket_count;	      /* a power of two */
-	uint32_t hint_shift;	      /* a frame's hint is number frame >> hint_shift */
-	_Atomic uint32_t retirements; /* moves when a segment is freed */
+	_Atomic uint32_t hint_shift;  /* a frame's hint is frame >> this; it rises likewise */
+	_Atomic uint32_t retirements; /* moves when those do, or a segment is freed */
 	_Atomic uint32_t generations[DN_SEGMENTS_MAX]; /* 0 for an empty slot */
 	struct dn_page_block blocks[];
 };

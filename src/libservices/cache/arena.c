@@ -1,12 +1,16 @@
-/* The life of the arena: its index, and its succession to the last service's. */
+/* The life of the arena: its index, and its succession to the last service's.
+ *
+ * Its segments keep the size that its first budget gave them. It has room for DN_SEGMENTS_MAX.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
+#include "libservices/cache/geometry.h"
 #include "libservices/cache/state.h"
 
 #define BUDGET_MAX_BYTES (2048 * DN_GIB) /* frames must fit an entry */
-#define SEGMENT_MIN_BYTES (2 * DN_MIB)	 /* a huge page */
 #define KEYS_PER_EPOCH ((uint64_t)1 << 44)
 
 struct kept_name cache_index_name(const char *prefix)
@@ -79,7 +83,7 @@ int cache_old_index_open(const struct dn_arena *arena, struct dn_region *old)
 
 	if (status < 0)
 		return status;
-	if (old->size >= sizeof(*index) && index->segment_bytes >= SEGMENT_MIN_BYTES &&
+	if (old->size >= sizeof(*index) && index->segment_bytes >= DN_SEGMENT_MIN_BYTES &&
 	    !(index->segment_bytes & (index->segment_bytes - 1)) &&
 	    index->block_count <= (old->size - sizeof(*index)) / sizeof(struct dn_page_block))
 		return 0;
@@ -141,25 +145,38 @@ static void clean_segments_drop(const struct dn_arena *arena)
 	dn_region_close(&region);
 }
 
-/* Small segments share the budget out finely; large ones cost a new process fewer mappings. */
-static uint64_t segment_size(uint64_t budget_bytes)
+static uint32_t frames_most(const struct dn_arena *arena)
 {
-	uint64_t size = SEGMENT_MIN_BYTES;
-
-	while (budget_bytes / size > (size < 8 * DN_MIB ? 64 : DN_SEGMENTS_MAX))
-		size *= 2;
-	return size;
+	return DN_SEGMENTS_MAX << arena->slot_shift;
 }
 
-static int index_create(struct dn_arena *arena, uint64_t segment_bytes, uint32_t frame_count)
+/* The hints come first, as each frame must have one. Clients look again when retirements moves. */
+void cache_arena_widen(struct dn_arena *arena, uint32_t slots)
+{
+	struct dn_page_index *index = arena->index;
+	uint32_t hint_shift = 2;
+
+	if (slots <= index->segment_slots)
+		return;
+	/* Each widening costs every client a new range of addresses, so they are few. */
+	slots = dn_min(dn_max(slots, 2 * (uint64_t)index->segment_slots), DN_SEGMENTS_MAX);
+	while (((slots << arena->slot_shift) - 1) >> hint_shift >= DN_PAGE_HINTS)
+		hint_shift++;
+	index->hint_shift = hint_shift;
+	index->segment_slots = slots;
+	index->retirements++;
+}
+
+/* It has room for every slot, and takes memory for the blocks that have been used. */
+static int index_create(struct dn_arena *arena, uint64_t segment_bytes)
 {
 	/* Every block has a page, so blocks cannot run out before frames do. */
-	uint32_t block_count = frame_count + 1, bucket_count = 1, hint_shift = 2;
+	uint32_t block_count = frames_most(arena) + 1, bucket_count = 1;
 
-	while (bucket_count < frame_count)
+	/* However the budget grows, a bucket has one whole block, or 16 of a page each. */
+	while (bucket_count <
+	       dn_max(arena->size_bytes / DN_PAGE_BYTES, frames_most(arena) / DN_BLOCK_PAGES))
 		bucket_count *= 2;
-	while (bucket_count >> hint_shift > DN_PAGE_HINTS)
-		hint_shift++;
 
 	size_t size = sizeof(*arena->index) + block_count * sizeof(struct dn_page_block) +
 		      dn_round_up(bucket_count * sizeof(*arena->buckets), DN_CACHE_LINE) +
@@ -171,35 +188,51 @@ static int index_create(struct dn_arena *arena, uint64_t segment_bytes, uint32_t
 		return status;
 	arena->index = arena->index_region.base;
 	arena->index->segment_bytes = segment_bytes;
-	arena->index->segment_slots = frame_count >> arena->slot_shift;
 	arena->index->block_count = block_count;
 	arena->index->bucket_count = bucket_count;
-	arena->index->hint_shift = hint_shift;
 	arena->buckets = (void *)&arena->index->blocks[block_count];
+	cache_arena_widen(arena, arena->size_bytes / segment_bytes);
 	return dn_keeper_put(arena->keeper, cache_index_name(arena->prefix).text,
 			     arena->index_region.fd);
 }
 
+/* For each frame that there could ever be, and one more. It takes memory where it is touched. */
+static void *array_map(const struct dn_arena *arena, size_t element_bytes)
+{
+	void *array = mmap(NULL, (frames_most(arena) + 1) * element_bytes, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (array == MAP_FAILED)
+		return NULL;
+	madvise(array, (frames_most(arena) + 1) * element_bytes, MADV_NOHUGEPAGE);
+	return array;
+}
+
+static void array_unmap(const struct dn_arena *arena, void *array, size_t element_bytes)
+{
+	if (array)
+		munmap(array, (frames_most(arena) + 1) * element_bytes);
+}
+
 static int arena_build(struct dn_arena *arena, uint64_t budget_bytes)
 {
-	uint64_t segment_bytes = segment_size(budget_bytes), slots = budget_bytes / segment_bytes;
-	uint32_t frame_count = slots * (segment_bytes / DN_PAGE_BYTES);
+	uint64_t segment_bytes = dn_segment_bytes(budget_bytes);
 
 	arena->prefix = ledger_prefix(arena->epoch);
 	arena->last_key = arena->epoch * KEYS_PER_EPOCH;
-	arena->common.budget_bytes = budget_bytes;
+	arena->common.budget_bytes = arena->size_bytes = budget_bytes;
 	arena->slot_shift = __builtin_ctzll(segment_bytes / DN_PAGE_BYTES);
 	/* A predecessor may have died while it was doing the same. */
 	dn_keeper_sweep(arena->keeper, arena->prefix, NULL);
 	if (arena->epoch)
 		clean_segments_drop(arena);
-	arena->segments = calloc(slots, sizeof(*arena->segments));
-	arena->owners = calloc(frame_count, sizeof(*arena->owners));
-	arena->blocks = calloc(frame_count + 1, sizeof(*arena->blocks));
-	arena->payers = calloc(frame_count, sizeof(*arena->payers));
+	arena->segments = calloc(DN_SEGMENTS_MAX, sizeof(*arena->segments));
+	arena->owners = array_map(arena, sizeof(*arena->owners));
+	arena->blocks = array_map(arena, sizeof(*arena->blocks));
+	arena->payers = array_map(arena, sizeof(*arena->payers));
 	if (!arena->segments || !arena->owners || !arena->payers || !arena->blocks)
 		return -ENOMEM;
-	return index_create(arena, segment_bytes, frame_count);
+	return index_create(arena, segment_bytes);
 }
 
 int dn_arena_create(struct dn_keeper *keeper, uint64_t budget_bytes, struct dn_arena **arena,
@@ -217,6 +250,7 @@ int dn_arena_create(struct dn_keeper *keeper, uint64_t budget_bytes, struct dn_a
 	made->shelter_s = DN_SHELTER_S;
 	pthread_mutex_init(&made->lock, NULL);
 	pthread_cond_init(&made->changed, NULL);
+	cache_lingering_init(&made->lingering);
 
 	int status = bequests_find(made, error);
 
@@ -247,11 +281,12 @@ int dn_arena_settle(struct dn_arena *arena, struct dn_error *error)
 
 void cache_arena_free(struct dn_arena *arena)
 {
+	cache_lingering_destroy(&arena->lingering);
 	dn_region_close(&arena->index_region);
 	free(arena->segments);
-	free(arena->owners);
-	free(arena->payers);
-	free(arena->blocks);
+	array_unmap(arena, arena->owners, sizeof(*arena->owners));
+	array_unmap(arena, arena->blocks, sizeof(*arena->blocks));
+	array_unmap(arena, arena->payers, sizeof(*arena->payers));
 	free(arena);
 }
 

@@ -60,6 +60,14 @@ struct dn_cache_usage {
 	uint64_t fetched_bytes; /* since it was admitted */
 };
 
+struct dn_arena_stats {
+	uint64_t size_bytes;
+	uint64_t borrowed_bytes;
+	uint64_t held_bytes;	  /* segments, backing files, and the budgets that are set aside */
+	uint64_t lingering_bytes; /* besides: segments that were freed, and that a client maps */
+	bool is_full;		  /* the common share may have no more segments */
+};
+
 struct dn_arena;
 struct dn_cache;
 
@@ -87,6 +95,21 @@ void dn_arena_give_back(struct dn_arena *arena, uint64_t budget_bytes);
 void dn_arena_admit(struct dn_arena *arena, dn_account account);
 void dn_arena_dismiss(struct dn_arena *arena, dn_account account);
 struct dn_cache_usage dn_arena_usage(struct dn_arena *arena, dn_account account);
+
+/* These two change the common share at once, and wait for nothing; dn_arena_shed() then frees what
+ * it has too much. Resizing gives -ERANGE for a size that this arena's segments cannot make up, and
+ * -EBUSY for one that backing files in use would fill. bytes replaces what was borrowed before. */
+int dn_arena_resize(struct dn_arena *arena, uint64_t size_bytes, struct dn_error *error);
+void dn_arena_borrow(struct dn_arena *arena, uint64_t bytes);
+/* It may wait for write-back. */
+int dn_arena_shed(struct dn_arena *arena, struct dn_error *error);
+
+/* Frees segments that are clean and that no client maps, until it holds no more than keep_bytes.
+ * The budget stays. */
+void dn_arena_trim(struct dn_arena *arena, uint64_t keep_bytes);
+
+/* First gives clients up to patience_ms to let go of freed segments. */
+void dn_arena_get_stats(struct dn_arena *arena, unsigned patience_ms, struct dn_arena_stats *stats);
 
 /* Makes a cache, which takes over its bequest. Its budget is one that was set aside, or 0 to draw
  * on the common share; caches that do so may be destroyed only when all of them are idle. */
@@ -132,6 +155,9 @@ void dn_cache_branch_retain(struct dn_layer *branch, enum dn_retention retention
 
 /* Lets go of the retained branches whose directories are gone, and so of their files' space. */
 void dn_cache_forget_deleted(struct dn_cache *cache);
+
+/* Replaces its config's spare_bytes. */
+void dn_cache_limit_memory(struct dn_cache *cache, uint64_t spare_bytes);
 
 void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats);
 

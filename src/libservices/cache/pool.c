@@ -6,7 +6,6 @@
  */
 #include "libservices/cache/pool.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "common/cleanup.h"
@@ -18,21 +17,25 @@
 
 #define HUGE_PAGE_BYTES (2 * DN_MIB)
 
-static void segment_unmap(struct dn_arena *arena, uint32_t slot)
+static void segment_unmap(struct dn_arena *arena, uint32_t slot, uint64_t domain)
 {
-	struct dn_region *region = &arena->segments[slot].region;
+	struct segment *segment = &arena->segments[slot];
 
-	if (region->base)
-		dn_keeper_drop(arena->keeper, cache_segment_name(arena->prefix, slot).text);
-	dn_region_close(region);
+	if (!segment->region.base)
+		return;
+	dn_keeper_drop(arena->keeper, cache_segment_name(arena->prefix, slot).text);
+	cache_handout_close(&segment->handout);
+	cache_lingering_add(&arena->lingering, &segment->region, domain);
 }
 
 static int segment_map(struct dn_arena *arena, uint32_t slot)
 {
 	struct dn_region *region = &arena->segments[slot].region;
-	int status = dn_region_create(region, "danaus-cache", arena->index->segment_bytes,
-				      DN_REGION_PUBLISHED);
+	int status = 0;
 
+	if (!cache_lingering_reuse(&arena->lingering, region, arena->segments[slot].domain))
+		status = dn_region_create(region, "danaus-cache", arena->index->segment_bytes,
+					  DN_REGION_PUBLISHED);
 	if (!status)
 		status = dn_keeper_put(arena->keeper, cache_segment_name(arena->prefix, slot).text,
 				       region->fd);
@@ -48,16 +51,18 @@ static int segment_map(struct dn_arena *arena, uint32_t slot)
 }
 
 /* Tells the clients that the slot's segment is gone, and lets go of the lock. */
-static void change_begin(struct dn_arena *arena, uint32_t slot)
+static void change_begin(struct dn_arena *arena, uint32_t slot, uint64_t next_domain)
 {
 	struct segment *segment = &arena->segments[slot];
+	uint64_t domain = segment->domain;
 
+	segment->domain = next_domain;
 	arena->index->generations[slot] = 0;
 	if (segment->state == SEGMENT_LIVE)
 		arena->index->retirements++;
 	segment->state = SEGMENT_CHANGING;
 	pthread_mutex_unlock(&arena->lock);
-	segment_unmap(arena, slot);
+	segment_unmap(arena, slot, domain);
 }
 
 static void change_end(struct dn_arena *arena, uint32_t slot, bool live)
@@ -82,7 +87,7 @@ static void change_end(struct dn_arena *arena, uint32_t slot, bool live)
 
 void cache_segment_retire(struct dn_arena *arena, uint32_t slot)
 {
-	change_begin(arena, slot);
+	change_begin(arena, slot, arena->segments[slot].domain);
 	change_end(arena, slot, false);
 }
 
@@ -94,8 +99,7 @@ static int segment_replace(struct pool *pool, uint32_t slot, uint64_t domain)
 
 	pool->share->slots += segment->state == SEGMENT_EMPTY;
 	segment->owner = pool;
-	segment->domain = domain;
-	change_begin(arena, slot);
+	change_begin(arena, slot, domain);
 
 	int status = segment_map(arena, slot);
 
@@ -263,13 +267,13 @@ size_t dn_cache_lend_segments(struct dn_cache *cache, uint32_t uid, uint32_t fir
 
 	for (uint64_t i = 0, slots = arena->index->segment_slots; i < slots && count < max; i++) {
 		uint32_t slot = (first + i) % slots;
-		const struct segment *segment = &arena->segments[slot];
+		struct segment *segment = &arena->segments[slot];
 
 		if (segment->state != SEGMENT_LIVE ||
 		    (uid != DN_UID_PRIVATE && segment->domain != uid &&
 		     segment->domain != DOMAIN_PUBLIC))
 			continue;
-		fds[count] = fcntl(segment->region.fd, F_DUPFD_CLOEXEC, 0);
+		fds[count] = cache_handout_copy(&segment->handout, &segment->region);
 		if (fds[count] < 0)
 			break;
 		ids[count++] = (struct dn_segment_id){slot, arena->index->generations[slot]};

@@ -16,6 +16,7 @@
 #include "common/keeper.h"
 #include "common/region.h"
 #include "common/table.h"
+#include "libservices/cache/lingering.h"
 #include "libservices/layer.h"
 #include "libservices/lender.h"
 #include "ring/pages.h"
@@ -60,6 +61,7 @@ enum segment_state {
 
 struct segment {
 	struct dn_region region;
+	struct handout handout;
 	enum segment_state state;
 	struct pool *owner; /* NULL if it is empty */
 	uint64_t domain;
@@ -139,11 +141,15 @@ struct dn_arena {
 	uint32_t slot_shift;		      /* log2 of the frames in a segment */
 	_Atomic uint8_t hints[DN_PAGE_HINTS]; /* for the hits that the service itself serves */
 	_Atomic uint64_t last_key;
+	struct lingering lingering;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed; /* a segment was replaced, or a file unpinned */
 	struct pool *pools;
-	struct share common;
+	struct share common;	 /* its budget is the next two, less the third */
+	uint64_t size_bytes;	 /* the pool's own */
+	uint64_t borrowed_bytes; /* from other pools, who may want it back at any time */
+	uint64_t aside_bytes;	 /* the budgets of the other shares */
 	uint32_t *owners;   /* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
 	dn_account *payers; /* per frame that is not free */
 	struct use uses[DN_PAGE_HINTS];
@@ -244,6 +250,9 @@ struct kept_name {
 struct kept_name cache_index_name(const char *prefix);
 struct kept_name cache_segment_name(const char *prefix, uint32_t slot);
 struct kept_name cache_ledger_name(const char *prefix, uint32_t number);
+
+/* With the arena's lock, once there is one: brings at least so many slots into use. */
+void cache_arena_widen(struct dn_arena *arena, uint32_t slots);
 
 /* shares.c */
 

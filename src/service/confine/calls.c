@@ -32,7 +32,8 @@ static const char always[] =
 	/* Descriptors */
 	"close close_range dup dup2 dup3 epoll_create epoll_create1 epoll_ctl epoll_pwait "
 	"epoll_wait "
-	"eventfd2 fcntl flock pipe pipe2 poll ppoll pselect6 select timerfd_create timerfd_settime "
+	"eventfd2 fcntl flock inotify_add_watch inotify_init1 inotify_rm_watch "
+	"pipe pipe2 poll ppoll pselect6 select timerfd_create timerfd_settime "
 	"accept accept4 getpeername getsockname getsockopt recvfrom recvmsg sendmsg sendto "
 	"setsockopt shutdown socketpair "
 	/* Files, as far as Landlock allows */

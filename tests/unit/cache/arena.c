@@ -114,6 +114,85 @@ static void a_budget_is_set_aside_only_if_its_memory_can_be_freed(void **state)
 	dn_arena_give_back(scene->arena, bytes);
 }
 
+static struct dn_arena_stats arena_stats(struct scene *scene)
+{
+	struct dn_arena_stats stats;
+
+	dn_arena_get_stats(scene->arena, 0, &stats);
+	return stats;
+}
+
+static void resize(struct scene *scene, uint64_t bytes)
+{
+	assert_ok(dn_arena_resize(scene->arena, bytes, &error));
+	assert_ok(dn_arena_shed(scene->arena, &error));
+}
+
+static void the_common_share_and_its_dirty_limit_follow_the_size(void **state)
+{
+	struct scene *scene = *state;
+	struct rig *first = &scene->rigs[FIRST];
+
+	resize(scene, 2 * DN_GIB);
+	fill(first, "/large", 70 * DN_MIB);
+	assert_int_equal(rig_stats(first).dirty_bytes, 70 * DN_MIB);
+	assert_int_equal(dn_arena_resize(scene->arena, 3 * DN_GIB, &error), -ERANGE);
+	assert_int_equal(dn_arena_resize(scene->arena, 30 * DN_MIB, &error), -ERANGE);
+
+	resize(scene, 2 * DN_CACHE_MIN_BYTES);
+	assert_true(memory_held(scene) <= DN_CACHE_MIN_BYTES);
+	assert_int_equal(rig_stats(first).dirty_limit_bytes, DN_CACHE_MIN_BYTES / 2);
+	assert_int_equal(rig_stats(&scene->rigs[APART]).budget_bytes, DN_CACHE_MIN_BYTES);
+
+	uint8_t *bytes = pattern_create(70 * DN_MIB, 70 * DN_MIB);
+
+	assert_file_bytes(first->upper, "/large", bytes, 70 * DN_MIB);
+	free(bytes);
+}
+
+static void what_is_borrowed_is_neither_dirtied_nor_set_aside(void **state)
+{
+	struct scene *scene = *state;
+	struct rig *first = &scene->rigs[FIRST];
+	uint64_t bytes = 3 * DN_CACHE_MIN_BYTES;
+
+	dn_arena_borrow(scene->arena, BUDGET_BYTES);
+
+	assert_int_equal(rig_stats(first).budget_bytes, BUDGET_BYTES + bytes);
+	assert_int_equal(rig_stats(first).dirty_limit_bytes, bytes / 2);
+	assert_int_equal(dn_arena_set_aside(scene->arena, &bytes, &error), -ENOSPC);
+}
+
+static void a_freed_segment_that_a_client_maps_is_counted_and_used_again(void **state)
+{
+	struct scene *scene = *state;
+	struct rig *first = &scene->rigs[FIRST];
+
+	fill(first, "/f", 3 * DN_CACHE_MIN_BYTES);
+	assert_ok(DN_CALL(first->upper, fsync, NULL));
+
+	struct client *idle = client_create(first->cache, DN_UID_PRIVATE);
+
+	client_refresh(idle);
+	dn_arena_trim(scene->arena, 0);
+	assert_int_equal(arena_stats(scene).held_bytes, BUDGET_BYTES);
+
+	resize(scene, 2 * DN_CACHE_MIN_BYTES);
+	assert_int_equal(arena_stats(scene).lingering_bytes, 2 * DN_CACHE_MIN_BYTES);
+	resize(scene, BUDGET_BYTES);
+	fill(first, "/g", 3 * DN_CACHE_MIN_BYTES);
+	assert_int_equal(arena_stats(scene).lingering_bytes, 0);
+	resize(scene, 2 * DN_CACHE_MIN_BYTES);
+	assert_int_equal(arena_stats(scene).lingering_bytes, 2 * DN_CACHE_MIN_BYTES);
+
+	client_destroy(idle);
+	while (arena_stats(scene).lingering_bytes)
+		usleep(1000);
+	assert_ok(DN_CALL(first->upper, fsync, NULL));
+	dn_arena_trim(scene->arena, 0);
+	assert_int_equal(memory_held(scene), 0);
+}
+
 static void a_stuck_backend_delays_no_other_cache(void **state)
 {
 	struct scene *scene = *state;
@@ -188,7 +267,9 @@ static void caches_agree_with_the_model_while_their_budgets_change(void **state)
 		assert_ok(dn_arena_set_aside(scene->arena, &bytes, &error));
 		assert_true(memory_held(scene) <= BUDGET_BYTES - bytes);
 		dn_arena_give_back(scene->arena, bytes);
+		resize(scene, 4 * BUDGET_BYTES);
 		usleep(20000);
+		resize(scene, BUDGET_BYTES);
 	}
 	for (size_t i = 0; i < DN_COUNT(workers); i++) {
 		struct rig *rig = workers[i].rig;
@@ -208,6 +289,9 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		SCENE_TEST(a_budget_is_set_aside_only_if_its_memory_can_be_freed),
+		SCENE_TEST(the_common_share_and_its_dirty_limit_follow_the_size),
+		SCENE_TEST(what_is_borrowed_is_neither_dirtied_nor_set_aside),
+		SCENE_TEST(a_freed_segment_that_a_client_maps_is_counted_and_used_again),
 		SCENE_TEST(a_stuck_backend_delays_no_other_cache),
 		SCENE_TEST(little_spare_memory_remembers_few_files),
 		SCENE_TEST(caches_agree_with_the_model_while_their_budgets_change),
