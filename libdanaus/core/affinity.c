@@ -11,6 +11,7 @@ struct cores {
 /* Small, because a library that dlopen loads has little of this storage to draw on. */
 static _Thread_local struct {
 	bool has_looked;
+	uint32_t reroutings;  /* the segment's, when it did */
 	uint64_t narrowed_to; /* the print of the cores that we gave it, or 0 */
 } self __attribute__((tls_model("initial-exec")));
 
@@ -23,6 +24,11 @@ static bool read_cores(struct cores *cores)
 	return dn_sys(SYS_sched_getaffinity, 0, sizeof(*cores), cores) > 0;
 }
 
+static bool is_empty(const struct cores *cores)
+{
+	return !memcmp(cores, &(struct cores){0}, sizeof(*cores));
+}
+
 static uint64_t print_of(const struct cores *cores)
 {
 	uint64_t print = 0;
@@ -30,6 +36,18 @@ static uint64_t print_of(const struct cores *cores)
 	for (size_t i = 0; i < DN_COUNT(cores->words); i++)
 		print = dn_mix(print + cores->words[i]);
 	return print | 1;
+}
+
+/* If only a cpuset holds the thread to its cores, they become "any": then a thread that is given
+ * them back follows that cpuset when it grows. */
+static void generalise(struct cores *cores)
+{
+	struct cores any, allowed;
+
+	memset(&any, 0xff, sizeof(any));
+	if (!dn_sys(SYS_sched_setaffinity, 0, sizeof(any), &any) && read_cores(&allowed) &&
+	    !memcmp(&allowed, cores, sizeof(allowed)))
+		*cores = any;
 }
 
 static __attribute__((noinline)) void narrow(const struct dn_ring_segment *segment)
@@ -48,20 +66,41 @@ static __attribute__((noinline)) void narrow(const struct dn_ring_segment *segme
 		if (route.local && route.group == own.group)
 			group.words[cpu / 64] |= before.words[cpu / 64] & (uint64_t)1 << cpu % 64;
 	}
-	/* The kernel refuses an empty set: the thread is kept off the pool's cores. */
-	if (!memcmp(&group, &before, sizeof(group)) ||
-	    dn_sys(SYS_sched_setaffinity, 0, sizeof(group), &group) < 0)
+	/* It is empty if the thread is kept off the pool's cores. */
+	if (!memcmp(&group, &before, sizeof(group)) || is_empty(&group))
 		return;
+	generalise(&before);
+	if (dn_sys(SYS_sched_setaffinity, 0, sizeof(group), &group) < 0) {
+		dn_sys(SYS_sched_setaffinity, 0, sizeof(before), &before);
+		return;
+	}
 	self.narrowed_to = print_of(&group);
 	for (size_t i = 0; i < DN_COUNT(given); i++)
 		atomic_fetch_or_explicit(&given[i], before.words[i], memory_order_relaxed);
 }
 
+static void widen(void)
+{
+	struct cores cores;
+
+	for (size_t i = 0; i < DN_COUNT(given); i++)
+		cores.words[i] = atomic_load_explicit(&given[i], memory_order_relaxed);
+	dn_sys(SYS_sched_setaffinity, 0, sizeof(cores), &cores);
+	self.narrowed_to = 0;
+	self.has_looked = false;
+}
+
 void dn_affinity_pin(const struct dn_ring_segment *segment)
 {
-	if (self.has_looked)
+	uint32_t reroutings = atomic_load(&segment->reroutings);
+
+	if (self.has_looked && self.reroutings == reroutings)
 		return;
+	/* The pool's cores have changed, and the kernel has changed the thread's with them. */
+	if (self.narrowed_to)
+		widen();
 	self.has_looked = true;
+	self.reroutings = reroutings;
 	narrow(segment);
 }
 
@@ -69,11 +108,6 @@ void dn_affinity_unpin(void)
 {
 	struct cores cores;
 
-	if (!self.narrowed_to || !read_cores(&cores) || print_of(&cores) != self.narrowed_to)
-		return;
-	for (size_t i = 0; i < DN_COUNT(given); i++)
-		cores.words[i] = atomic_load_explicit(&given[i], memory_order_relaxed);
-	dn_sys(SYS_sched_setaffinity, 0, sizeof(cores), &cores);
-	self.narrowed_to = 0;
-	self.has_looked = false;
+	if (self.narrowed_to && read_cores(&cores) && print_of(&cores) == self.narrowed_to)
+		widen();
 }

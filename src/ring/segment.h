@@ -89,6 +89,7 @@ struct dn_ring_segment {
 	uint32_t version;	     /* the DN_PROTOCOL_VERSION that it was made for */
 	_Atomic uint32_t is_refused; /* nobody will answer here again; see dn_rescue_request */
 	_Atomic struct dn_route routes[DN_CPUS_MAX];
+	_Atomic uint32_t reroutings; /* moves after the pool's cores have changed */
 	/* The bell of the thread that staffs stations. */
 	alignas(DN_CACHE_LINE) _Atomic uint32_t porter;
 	/* Bells for clients that wait for any of several replies. Strangers may share one. */

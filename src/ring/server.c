@@ -15,6 +15,8 @@
 
 #include "ring/server_private.h"
 
+#define GROUPS_BYTES (DN_GROUPS_MAX * sizeof(struct dn_group))
+
 static void *aligned_zeroes(size_t size)
 {
 	void *memory = aligned_alloc(DN_CACHE_LINE, size);
@@ -57,15 +59,17 @@ static void ring_place(struct dn_ring *ring, int node)
 	numa_free_nodemask(nodes);
 }
 
-static void group_init(struct dn_ring_server *server, unsigned index)
+/* Makes the crews that the topology has gained. */
+static void group_extend(struct dn_ring_server *server, unsigned index, const cpu_set_t *allowed)
 {
 	const struct dn_core_group *cores = &server->topology.groups[index];
 	struct dn_group *group = &server->groups[index];
 
-	group->ring = &server->segment->rings[index];
-	group->count = cores->count;
-	ring_place(group->ring, cores->node);
-	for (unsigned member = 0; member < cores->count; member++) {
+	if (!group->count) {
+		group->ring = &server->segment->rings[index];
+		ring_place(group->ring, cores->node);
+	}
+	for (unsigned member = group->count; member < cores->count; member++) {
 		struct dn_crew *crew = &group->crews[member];
 
 		crew->server = server;
@@ -74,24 +78,44 @@ static void group_init(struct dn_ring_server *server, unsigned index)
 		crew->cpu = cores->cpus[member];
 		pthread_cond_init(&crew->recall, NULL);
 	}
+	for (unsigned member = 0; member < cores->count; member++)
+		group->crews[member].closed = !CPU_ISSET(cores->cpus[member], allowed);
+	group->count = cores->count;
+}
+
+/* A crew is ready before any route leads to it. */
+static void cores_adopt(struct dn_ring_server *server, const cpu_set_t *allowed)
+{
+	dn_topology_follow(&server->topology, DN_SYSFS_CPUS, allowed);
+	for (unsigned group = 0; group < server->topology.count; group++)
+		group_extend(server, group, allowed);
+	server->group_count = server->topology.count;
+	for (unsigned cpu = 0; cpu < DN_CPUS_MAX; cpu++)
+		atomic_store(&server->routes[cpu], server->topology.routes[cpu]);
+}
+
+/* The process's, since the calling thread may be pinned to one. */
+static int cores_read(cpu_set_t *allowed)
+{
+	return sched_getaffinity(getpid(), sizeof(*allowed), allowed) < 0 ? -errno : 0;
 }
 
 static int server_new(struct dn_ring_segment *segment, struct dn_ring_address address,
 		      struct dn_ring_server **result)
 {
 	cpu_set_t allowed;
+	int error = cores_read(&allowed);
 
-	/* The process's cores, since the calling thread may be pinned to one. */
-	if (sched_getaffinity(getpid(), sizeof(allowed), &allowed) < 0)
-		return -errno;
+	if (error)
+		return error;
 
 	struct dn_ring_server *server = aligned_zeroes(sizeof(*server));
 
 	if (!server)
 		return -ENOMEM;
-	dn_topology_read(&server->topology, DN_SYSFS_CPUS, &allowed);
-	server->groups = aligned_zeroes(server->topology.count * sizeof(*server->groups));
-	if (!server->groups) {
+	server->groups = mmap(NULL, GROUPS_BYTES, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (server->groups == MAP_FAILED) {
 		free(server);
 		return -ENOMEM;
 	}
@@ -100,10 +124,19 @@ static int server_new(struct dn_ring_segment *segment, struct dn_ring_address ad
 	pthread_mutex_init(&server->lock, NULL);
 	pthread_mutex_init(&server->clearing, NULL);
 	pthread_cond_init(&server->all_gone, NULL);
-	for (unsigned group = 0; group < server->topology.count; group++)
-		group_init(server, group);
+	cores_adopt(server, &allowed);
 	*result = server;
 	return 0;
+}
+
+void dn_ring_server_follow_cores(struct dn_ring_server *server)
+{
+	cpu_set_t allowed;
+
+	if (cores_read(&allowed))
+		return;
+	cores_adopt(server, &allowed);
+	dn_crews_reroute(server);
 }
 
 int dn_ring_server_create(uid_t uid, struct dn_ring_server **server)
@@ -171,7 +204,7 @@ void dn_ring_server_destroy(struct dn_ring_server *server)
 	pthread_mutex_destroy(&server->lock);
 	pthread_mutex_destroy(&server->clearing);
 	shmdt(server->segment);
-	free(server->groups);
+	munmap(server->groups, GROUPS_BYTES);
 	free(server);
 }
 

@@ -41,6 +41,9 @@ int dn_ring_server_adopt(const struct dn_ring_address *address, struct dn_ring_s
 /* Begins serving, first whatever a dead service left unanswered. */
 int dn_ring_server_start(struct dn_ring_server *server, dn_ring_handler *handler, void *context);
 
+/* The process's cores have changed. It waits for nothing; one thread at a time may call. */
+void dn_ring_server_follow_cores(struct dn_ring_server *server);
+
 /* Waits for the jobs in progress. */
 void dn_ring_server_destroy(struct dn_ring_server *server);
 

@@ -31,7 +31,7 @@ int dn_queue_take(struct dn_queue *queue, _Atomic uint32_t *cursor)
 static struct dn_crew *buffer_post(struct dn_ring_server *server, uint32_t index)
 {
 	uint32_t cpu = atomic_load(&server->segment->buffers[index].cpu);
-	struct dn_route route = server->topology.routes[cpu % DN_CPUS_MAX];
+	struct dn_route route = atomic_load(&server->routes[cpu % DN_CPUS_MAX]);
 	struct dn_crew *crew = &server->groups[route.group].crews[route.station];
 
 	dn_queue_post(&crew->station->queue, index);

@@ -5,6 +5,9 @@
  * - if it is the last free one, it recruits another;
  * - if the queue is not empty, it rings the bell again.
  * Whoever becomes free looks at the queue before sleeping. Free workers sleep without a timeout.
+ *
+ * No route leads to a closed station, but a client may still post there by an old one. So whatever
+ * may make its staffed untrue rings for the porter, who corrects that and then looks at the queue.
  */
 #include <errno.h>
 #include <string.h>
@@ -53,15 +56,22 @@ static void thread_leave(struct dn_ring_server *server)
 		pthread_cond_signal(&server->all_gone);
 }
 
+static cpu_set_t core_of(const struct dn_crew *crew)
+{
+	cpu_set_t core;
+
+	CPU_ZERO(&core);
+	CPU_SET(crew->cpu, &core);
+	return core;
+}
+
 static bool worker_start(struct dn_crew *crew)
 {
 	struct dn_ring_server *server = crew->server;
-	cpu_set_t core;
+	cpu_set_t core = core_of(crew);
 
 	if (!thread_admit(server))
 		return false;
-	CPU_ZERO(&core);
-	CPU_SET(crew->cpu, &core);
 
 	int error = dn_thread_start(NULL, "dn-ring", &core, worker_main, crew);
 
@@ -102,6 +112,9 @@ static bool crew_recruit(struct dn_crew *crew)
 		return false;
 	}
 	atomic_store(&crew->station->staffed, 1);
+	/* The new worker may have left already. */
+	if (crew->closed)
+		dn_bell_ring(&crew->server->segment->porter);
 	return true;
 }
 
@@ -177,6 +190,11 @@ static bool worker_rest(struct dn_crew *crew, uint32_t bell)
 {
 	unsigned free = crew->free;
 
+	if (crew->closed) {
+		crew->free--;
+		dn_bell_ring(&crew->server->segment->porter);
+		return false;
+	}
 	if (free > FREE_WORKERS)
 		return !atomic_compare_exchange_strong(&crew->free, &free, free - 1) ||
 		       worker_park(crew);
@@ -188,12 +206,28 @@ static bool worker_rest(struct dn_crew *crew, uint32_t bell)
 	return true;
 }
 
+/* The kernel unpins a thread whose core is taken away, and before Linux 6.2 at any change. */
+static void worker_repin(struct dn_crew *crew)
+{
+	static _Thread_local uint32_t pinned_at;
+	uint32_t reroutings = crew->server->reroutings;
+
+	if (dn_likely(reroutings == pinned_at))
+		return;
+
+	cpu_set_t core = core_of(crew);
+
+	pinned_at = reroutings;
+	sched_setaffinity(0, sizeof(core), &core);
+}
+
 static bool worker_step(struct dn_crew *crew)
 {
 	uint32_t bell = atomic_load(&crew->station->bell);
 
 	if (crew->server->stopping)
 		return false;
+	worker_repin(crew);
 
 	int index = dn_queue_take(&crew->station->queue, &crew->cursor);
 
@@ -221,7 +255,7 @@ static void *worker_main(void *argument)
 
 static void crews_visit(struct dn_ring_server *server, void (*visit)(struct dn_crew *crew))
 {
-	for (unsigned group = 0; group < server->topology.count; group++)
+	for (unsigned group = 0; group < server->group_count; group++)
 		for (unsigned crew = 0; crew < server->groups[group].count; crew++)
 			visit(&server->groups[group].crews[crew]);
 }
@@ -236,9 +270,12 @@ static void crew_inspect(struct dn_crew *crew)
 
 static void routes_publish(struct dn_ring_server *server)
 {
+	uint32_t reroutings = server->reroutings;
+
 	for (unsigned cpu = 0; cpu < DN_CPUS_MAX; cpu++)
-		atomic_store_explicit(&server->segment->routes[cpu], server->topology.routes[cpu],
-				      memory_order_relaxed);
+		atomic_store_explicit(&server->segment->routes[cpu],
+				      atomic_load(&server->routes[cpu]), memory_order_relaxed);
+	atomic_store(&server->segment->reroutings, reroutings);
 }
 
 /* Trusts nothing that the segment says about routes, staff or queues. So the same round serves a
@@ -246,7 +283,7 @@ static void routes_publish(struct dn_ring_server *server)
 static void porter_round(struct dn_ring_server *server)
 {
 	routes_publish(server);
-	for (unsigned group = 0; group < server->topology.count; group++)
+	for (unsigned group = 0; group < server->group_count; group++)
 		if (!server->groups[group].polled)
 			atomic_store(&server->groups[group].ring->poller, 0);
 	/* Pairs with the fence in flight_queue(). */
@@ -289,6 +326,21 @@ static void crew_rouse(struct dn_crew *crew)
 {
 	pthread_cond_broadcast(&crew->recall);
 	dn_futex_wake(&crew->station->bell, INT32_MAX);
+}
+
+static void crew_call_all(struct dn_crew *crew)
+{
+	atomic_fetch_add(&crew->station->bell, 1);
+	dn_futex_wake(&crew->station->bell, INT32_MAX);
+}
+
+/* The porter may be publishing the old routes meanwhile, and so has another round. */
+void dn_crews_reroute(struct dn_ring_server *server)
+{
+	server->reroutings++;
+	routes_publish(server);
+	crews_visit(server, crew_call_all);
+	dn_bell_ring(&server->segment->porter);
 }
 
 void dn_crews_stop(struct dn_ring_server *server)

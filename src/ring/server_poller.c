@@ -41,7 +41,7 @@ static void poller_invite(struct dn_crew *crew, uint32_t client_cpu, uint64_t no
 		struct dn_crew *host = &group->crews[member];
 
 		/* Our own core will do if the client is outside the pool. */
-		if (host->cpu == client_cpu ||
+		if (host->cpu == client_cpu || host->closed ||
 		    !(host == crew ? now >= hint_get(&host->no_poll_until_ns)
 				   : core_seems_spare(host, now)))
 			continue;
@@ -94,7 +94,7 @@ static void poller_loop(struct dn_crew *crew)
 	_Atomic uint32_t cursor = 0;
 	uint64_t now = dn_rough_ns(), last_job = now, last_offer = now;
 
-	while (atomic_load(&ring->poller) == crew->cpu + 1 && !server->stopping) {
+	while (atomic_load(&ring->poller) == crew->cpu + 1 && !server->stopping && !crew->closed) {
 		uint64_t before = now;
 		int index = dn_queue_take(&ring->queue, &cursor);
 

@@ -14,6 +14,7 @@ struct dn_crew {
 	struct dn_group *group;
 	struct dn_station *station;
 	unsigned cpu;
+	_Atomic bool closed; /* the pool has lost the core: workers leave once the queue is empty */
 
 	_Atomic unsigned free;	 /* workers that will look at the queue, or sleep on the bell */
 	_Atomic unsigned asleep; /* those of them that may be sleeping */
@@ -33,8 +34,8 @@ struct dn_crew {
 
 struct dn_group {
 	struct dn_ring *ring;
-	_Atomic bool polled; /* a poller has been invited, and has not finished */
-	unsigned count;
+	_Atomic bool polled;	/* a poller has been invited, and has not finished */
+	_Atomic unsigned count; /* raised once the new crews are ready */
 	struct dn_crew crews[DN_GROUP_CORES_MAX];
 };
 
@@ -43,8 +44,11 @@ struct dn_ring_server {
 	struct dn_ring_address address;
 	dn_ring_handler *handler;
 	void *context;
-	struct dn_topology topology;
-	struct dn_group *groups; /* topology.count of them */
+	struct dn_topology topology;  /* only for whoever makes the server follow its cores */
+	struct dn_group *groups;      /* with room for DN_GROUPS_MAX */
+	_Atomic unsigned group_count; /* raised likewise */
+	_Atomic struct dn_route routes[DN_CPUS_MAX];
+	_Atomic uint32_t reroutings;
 	_Atomic bool stopping;
 
 	alignas(DN_CACHE_LINE) pthread_mutex_t lock;
@@ -87,6 +91,9 @@ void dn_chunks_reap(struct dn_ring_server *server, uint32_t owner);
 
 int dn_crews_start(struct dn_ring_server *server);
 void dn_crews_stop(struct dn_ring_server *server);
+
+/* After the routes have changed: publishes them, and has every worker look at its core. */
+void dn_crews_reroute(struct dn_ring_server *server);
 
 /* Has a worker look at the station, starting one if need be. */
 void dn_crew_alert(struct dn_crew *crew);

@@ -87,55 +87,104 @@ static int cpu_node(const char *sysfs, int cpu)
 	return node;
 }
 
+static void member_add(struct dn_core_group *group, int cpu, cpu_set_t *left)
+{
+	group->cpus[group->count++] = cpu;
+	CPU_CLR(cpu, left);
+}
+
 /* Makes a group of the cores in members, or of an even share of them if they are too many. */
-static void group_add(struct dn_topology *topology, const char *sysfs, cpu_set_t *members)
+static void group_add(struct dn_topology *topology, const char *sysfs, const cpu_set_t *members,
+		      cpu_set_t *left)
 {
 	unsigned total = CPU_COUNT(members);
 	unsigned groups = (total + DN_GROUP_CORES_MAX - 1) / DN_GROUP_CORES_MAX;
 	unsigned size = (total + groups - 1) / groups;
-	struct dn_core_group *group = &topology->groups[topology->count];
+	struct dn_core_group *group = &topology->groups[topology->count++];
 
-	for (int cpu = 0; cpu < DN_CPUS_MAX && group->count < size; cpu++) {
-		if (!CPU_ISSET(cpu, members))
-			continue;
-		topology->routes[cpu] = (struct dn_route){
-			.group = topology->count, .station = group->count, .local = true};
-		group->cpus[group->count++] = cpu;
-	}
+	for (int cpu = 0; cpu < DN_CPUS_MAX && group->count < size; cpu++)
+		if (CPU_ISSET(cpu, members))
+			member_add(group, cpu, left);
 	group->node = cpu_node(sysfs, group->cpus[0]);
-	topology->count++;
 }
 
-/* Spreads those of cpus that have no station of their own over the stations of a group. */
-static void visitors_route(struct dn_topology *topology, const cpu_set_t *cpus, unsigned group)
+/* One of the first count groups that has room for a core with these sharers, or NULL. */
+static struct dn_core_group *group_find(struct dn_topology *topology, unsigned count,
+					const cpu_set_t *near)
 {
-	for (int cpu = 0; cpu < DN_CPUS_MAX; cpu++)
-		if (CPU_ISSET(cpu, cpus) && !topology->routes[cpu].local)
-			topology->routes[cpu] = (struct dn_route){
-				.group = group, .station = cpu % topology->groups[group].count};
+	for (struct dn_core_group *group = topology->groups; count--; group++)
+		if (group->count < DN_GROUP_CORES_MAX && CPU_ISSET(group->cpus[0], near))
+			return group;
+	return NULL;
+}
+
+/* Gives a station to each allowed core that has none. */
+static void stations_add(struct dn_topology *topology, const char *sysfs, const cpu_set_t *allowed)
+{
+	cpu_set_t left = *allowed, near;
+	unsigned before = topology->count;
+
+	for (unsigned group = 0; group < before; group++)
+		for (unsigned member = 0; member < topology->groups[group].count; member++)
+			CPU_CLR(topology->groups[group].cpus[member], &left);
+	for (int cpu = 0; cpu < DN_CPUS_MAX; cpu++) {
+		if (!CPU_ISSET(cpu, &left))
+			continue;
+		cache_sharers(sysfs, cpu, &near);
+
+		struct dn_core_group *group = group_find(topology, before, &near);
+
+		CPU_AND(&near, &near, &left);
+		if (group)
+			member_add(group, cpu, &left);
+		else if (topology->count < DN_GROUPS_MAX)
+			group_add(topology, sysfs, &near, &left);
+	}
+}
+
+/* Routes a group's allowed cores to their stations, and spreads over those the cores that are near
+ * and have no station. Returns false if it has none. */
+static bool group_route(struct dn_topology *topology, unsigned index, const cpu_set_t *allowed,
+			const cpu_set_t *near)
+{
+	const struct dn_core_group *group = &topology->groups[index];
+	uint8_t open[DN_GROUP_CORES_MAX];
+	unsigned count = 0;
+
+	for (unsigned member = 0; member < group->count; member++) {
+		if (!CPU_ISSET(group->cpus[member], allowed))
+			continue;
+		topology->routes[group->cpus[member]] =
+			(struct dn_route){.group = index, .station = member, .local = true};
+		open[count++] = member;
+	}
+	for (int cpu = 0; count && cpu < DN_CPUS_MAX; cpu++)
+		if (CPU_ISSET(cpu, near) && !topology->routes[cpu].local)
+			topology->routes[cpu] =
+				(struct dn_route){.group = index, .station = open[cpu % count]};
+	return count;
+}
+
+void dn_topology_follow(struct dn_topology *topology, const char *sysfs, const cpu_set_t *allowed)
+{
+	bool routed = false;
+	cpu_set_t near;
+
+	stations_add(topology, sysfs, allowed);
+	assert(topology->count);
+	memset(topology->routes, 0, sizeof(topology->routes));
+	for (unsigned group = 0; group < topology->count; group++) {
+		/* The first group also takes the cores that are near to none. */
+		if (routed)
+			cache_sharers(sysfs, topology->groups[group].cpus[0], &near);
+		else
+			memset(&near, 0xff, sizeof(near));
+		routed |= group_route(topology, group, allowed, &near);
+	}
 }
 
 void dn_topology_read(struct dn_topology *topology, const char *sysfs, const cpu_set_t *allowed)
 {
-	cpu_set_t left = *allowed, near, members;
-
 	memset(topology, 0, sizeof(*topology));
-	for (int cpu = 0; cpu < DN_CPUS_MAX && topology->count < DN_GROUPS_MAX; cpu++) {
-		if (!CPU_ISSET(cpu, &left))
-			continue;
-
-		unsigned index = topology->count;
-		const struct dn_core_group *group = &topology->groups[index];
-
-		cache_sharers(sysfs, cpu, &near);
-		CPU_AND(&members, &near, &left);
-		group_add(topology, sysfs, &members);
-		for (unsigned member = 0; member < group->count; member++)
-			CPU_CLR(group->cpus[member], &left);
-		/* The first group also takes the cores that are near to none. */
-		if (!index)
-			memset(&near, 0xff, sizeof(near));
-		visitors_route(topology, &near, index);
-	}
-	assert(topology->count);
+	dn_topology_follow(topology, sysfs, allowed);
 }

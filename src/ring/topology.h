@@ -24,3 +24,7 @@ struct dn_topology {
 /* Groups the allowed cores, of which there must be one, by what the folder sysfs says of them.
  * Cores of which it says nothing are taken to share a cache. */
 void dn_topology_read(struct dn_topology *topology, const char *sysfs, const cpu_set_t *allowed);
+
+/* The allowed cores have changed. A core keeps its place in its group for good, so that no station
+ * ever moves; but while it is not allowed, no route leads there. */
+void dn_topology_follow(struct dn_topology *topology, const char *sysfs, const cpu_set_t *allowed);

@@ -285,6 +285,8 @@ static int attempt_start(struct attempt *attempt, const char *path, pthread_t *t
 {
 	int status = dn_path_normalize(path, attempt->path, sizeof(attempt->path));
 	cpu_set_t cpus;
+	/* libcephfs's threads inherit this one's cores: the caller's, unless a cpuset decides. */
+	bool is_bound = !dn_threads_cpuset_changes() && !sched_getaffinity(0, sizeof(cpus), &cpus);
 
 	if (status)
 		return dn_fail(
@@ -292,9 +294,8 @@ static int attempt_start(struct attempt *attempt, const char *path, pthread_t *t
 			"cannot use %.200s as a path in CephFS; give one of ordinary length, "
 			"without '..'",
 			path);
-	status = dn_thread_start(thread, "ceph-connect",
-				 sched_getaffinity(0, sizeof(cpus), &cpus) ? NULL : &cpus,
-				 attempt_run, attempt);
+	status = dn_thread_start(thread, "ceph-connect", is_bound ? &cpus : NULL, attempt_run,
+				 attempt);
 	return status ? dn_fail(error, status, "cannot start a thread: %s", strerror(-status)) : 0;
 }
 

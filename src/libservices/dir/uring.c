@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
+#include "common/thread.h"
 
 enum {
 	RINGS_MAX = 64
@@ -76,10 +77,11 @@ static int ring_wait(struct dir_ring *ring)
  * Returns false if the ring is no longer usable. */
 static bool workers_confine(struct dir_ring *ring)
 {
-	static _Thread_local bool confined;
+	static _Thread_local unsigned confined_at;
+	unsigned now = dn_threads_cpuset_changes() + 1;
 	cpu_set_t cpus;
 
-	if (confined || sched_getaffinity(getpid(), sizeof(cpus), &cpus) < 0)
+	if (confined_at == now || sched_getaffinity(getpid(), sizeof(cpus), &cpus) < 0)
 		return true;
 	/* A thread has no workers to confine until it has entered a ring. */
 	io_uring_prep_nop(io_uring_get_sqe(&ring->queue));
@@ -87,7 +89,7 @@ static bool workers_confine(struct dir_ring *ring)
 		return false;
 	ring_wait(ring);
 	io_uring_register_iowq_aff(&ring->queue, sizeof(cpus), &cpus);
-	confined = true;
+	confined_at = now;
 	return true;
 }
 

@@ -575,6 +575,18 @@ void dn_back_settle(struct dn_back *back)
 	dn_sessions_sweep(back->config.files);
 }
 
+void dn_back_follow_cores(struct dn_back *back)
+{
+	DN_GUARD(&back->lock);
+
+	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
+		const struct dn_member *member = &back->members.slots[slot];
+
+		if (member->ring && !member->is_refused)
+			dn_ring_server_follow_cores(member->ring);
+	}
+}
+
 void dn_back_get_stats(struct dn_back *back, struct dn_back_stats *stats)
 {
 	DN_GUARD(&back->lock);

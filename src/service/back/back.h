@@ -30,4 +30,7 @@ void dn_back_stop(struct dn_back *back);
 /* Ends the sessions of processes that have exited by now, as it would shortly anyway. */
 void dn_back_settle(struct dn_back *back);
 
+/* The process's cores have changed: the rings follow. */
+void dn_back_follow_cores(struct dn_back *back);
+
 void dn_back_get_stats(struct dn_back *back, struct dn_back_stats *stats);

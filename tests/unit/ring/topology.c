@@ -140,6 +140,36 @@ static void a_large_cache_is_split_evenly(void **state)
 		assert_int_equal(topology->groups[group].count, 12);
 }
 
+static void a_core_keeps_its_station_as_others_come_and_go(void **state)
+{
+	struct machine *machine = *state;
+	const struct dn_route *routes = machine->topology.routes;
+	cpu_set_t allowed;
+
+	cores_add(machine, 0, 3, "0-3", "node0");
+	cores_add(machine, 4, 7, "4-7", "node1");
+	pool_of(machine, 2, 3);
+	CPU_ZERO(&allowed);
+	CPU_SET(0, &allowed);
+	CPU_SET(3, &allowed);
+	CPU_SET(5, &allowed);
+
+	dn_topology_follow(&machine->topology, machine->sysfs, &allowed);
+
+	assert_int_equal(machine->topology.count, 2);
+	assert_true(routes[3].local && routes[3].group == 0 && routes[3].station == 1);
+	assert_true(routes[0].local && routes[0].group == 0 && routes[0].station == 2);
+	assert_true(!routes[2].local && routes[2].group == 0 && routes[2].station != 0);
+	assert_true(routes[5].local && routes[5].group == 1 && routes[6].group == 1);
+
+	CPU_ZERO(&allowed);
+	CPU_SET(5, &allowed);
+	dn_topology_follow(&machine->topology, machine->sysfs, &allowed);
+
+	for (int cpu = 0; cpu < DN_CPUS_MAX; cpu++)
+		assert_true(routes[cpu].group == 1 && routes[cpu].local == (cpu == 5));
+}
+
 static void without_sysfs_all_cores_are_taken_to_share_a_cache(void **state)
 {
 	const struct dn_topology *topology = pool_of(*state, 2, 5);
@@ -180,6 +210,7 @@ int main(void)
 		MACHINE_TEST(cores_that_share_a_last_level_cache_form_a_group),
 		MACHINE_TEST(a_core_outside_the_pool_goes_to_one_that_shares_its_cache),
 		MACHINE_TEST(a_large_cache_is_split_evenly),
+		MACHINE_TEST(a_core_keeps_its_station_as_others_come_and_go),
 		MACHINE_TEST(without_sysfs_all_cores_are_taken_to_share_a_cache),
 		MACHINE_TEST(nonsense_in_sysfs_still_gives_every_core_a_station),
 		MACHINE_TEST(cores_beyond_the_last_group_are_served_by_others),

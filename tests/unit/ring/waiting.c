@@ -41,6 +41,43 @@ static void a_caller_outside_the_pool_is_served_inside_it(void **state)
 		assert_int_equal(served_on(fx), cpu_first(fx));
 }
 
+static void cores_change(const struct fixture *fx, int first, int last)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(first, &cpus);
+	CPU_SET(last, &cpus);
+	assert_int_equal(sched_setaffinity(0, sizeof(cpus), &cpus), 0);
+	dn_ring_server_follow_cores(fx->server);
+}
+
+static void stations_open_and_close_as_the_cores_change_under_calls(void **state)
+{
+	struct fixture *fx = *state;
+	const int cpus[] = {cpu_first(fx), cpu_last(fx)};
+	struct caller callers[4];
+
+	for (size_t i = 0; i < DN_COUNT(callers); i++)
+		caller_start(&callers[i], fx, TOY_ECHO, UINT_MAX);
+	cores_change(fx, cpus[0], cpus[0]);
+	for (unsigned round = 0; round < 40; round++) {
+		cores_change(fx, cpus[round % 2], cpus[round / 2 % 2]);
+		AWAIT(route_of(fx, cpus[round % 2]).local);
+		assert_true(echo(&fx->client, TOY_ECHO, round, 64));
+	}
+	for (size_t i = 0; i < DN_COUNT(callers); i++) {
+		callers[i].stop = true;
+		caller_finish(&callers[i]);
+	}
+
+	cores_change(fx, cpus[1], cpus[1]);
+	pin_to(cpus[0]);
+	AWAIT(served_on(fx) == cpus[1]);
+	/* The porter, and the open station's two. */
+	AWAIT(dn_ring_server_threads(fx->server) <= 3);
+}
+
 static void slow_jobs_never_delay_a_quick_one_and_their_threads_retire(void **state)
 {
 	struct fixture *fx = *state;
@@ -238,6 +275,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RING_TEST(a_lone_call_is_served_on_the_callers_core),
 		RING_TEST(a_caller_outside_the_pool_is_served_inside_it),
+		RING_TEST(stations_open_and_close_as_the_cores_change_under_calls),
 		RING_TEST(slow_jobs_never_delay_a_quick_one_and_their_threads_retire),
 		RING_TEST(a_request_whose_client_never_rang_does_not_use_up_anothers_ring),
 		RING_TEST(no_wake_up_is_lost_as_workers_fall_asleep),
