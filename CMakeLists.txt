@@ -13,7 +13,8 @@ foreach(part
     src/common src/ring src/patch src/libservices src/libservices/dir src/libservices/ceph
     src/libservices/sched src/libservices/cache src/libservices/union
     src/service/files src/service/back src/fuse
-    src/service/owner src/service/confine src/image src/container src/service src/engine src/cli libdanaus)
+    src/service/owner src/service/confine src/image src/container src/service src/engine
+    src/balance src/cli libdanaus)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

@@ -90,17 +90,37 @@ static void widen(void)
 	self.has_looked = false;
 }
 
+/* Whether it has the cores that we gave it, or else all of the pool's, as the kernel gives a thread
+ * that has lost its own. Otherwise it may have chosen them itself. */
+static __attribute__((noinline)) bool is_ours_to_move(const struct dn_ring_segment *segment)
+{
+	struct cores cores;
+
+	if (!self.narrowed_to || !read_cores(&cores))
+		return !self.narrowed_to;
+	if (print_of(&cores) == self.narrowed_to)
+		return true;
+	for (uint32_t cpu = 0; cpu < DN_CPUS_MAX; cpu++) {
+		struct dn_route route = atomic_load(&segment->routes[cpu]);
+
+		if (route.local != (cores.words[cpu / 64] >> cpu % 64 & 1))
+			return false;
+	}
+	return true;
+}
+
 void dn_affinity_pin(const struct dn_ring_segment *segment)
 {
 	uint32_t reroutings = atomic_load(&segment->reroutings);
 
 	if (self.has_looked && self.reroutings == reroutings)
 		return;
-	/* The pool's cores have changed, and the kernel has changed the thread's with them. */
+	self.reroutings = reroutings;
+	if (!is_ours_to_move(segment))
+		return;
 	if (self.narrowed_to)
 		widen();
 	self.has_looked = true;
-	self.reroutings = reroutings;
 	narrow(segment);
 }
 

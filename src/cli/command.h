@@ -54,11 +54,11 @@ struct dn_command {
 
 extern const struct dn_command dn_command_pool_create, dn_command_pool_list, dn_command_pool_stop,
 	dn_command_pool_start, dn_command_pool_restart, dn_command_pool_destroy,
-	dn_command_service_add, dn_command_service_list, dn_command_service_remove,
-	dn_command_mount, dn_command_umount, dn_command_run_container, dn_command_ps,
-	dn_command_logs, dn_command_stop, dn_command_start, dn_command_rm, dn_command_exec,
-	dn_command_env, dn_command_status, dn_command_events, dn_command_check, dn_command_flatten,
-	dn_command_warm;
+	dn_command_pool_resize, dn_command_balance, dn_command_service_add, dn_command_service_list,
+	dn_command_service_remove, dn_command_mount, dn_command_umount, dn_command_run_container,
+	dn_command_ps, dn_command_logs, dn_command_stop, dn_command_start, dn_command_rm,
+	dn_command_exec, dn_command_env, dn_command_status, dn_command_events, dn_command_check,
+	dn_command_flatten, dn_command_warm;
 extern const struct dn_command dn_command_image_import, dn_command_image_list,
 	dn_command_image_commit, dn_command_image_remove, dn_command_image_prune;
 

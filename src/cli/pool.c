@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/report.h"
+#include "cli/resize.h"
 #include "cli/settings.h"
 #include "cli/terms.h"
 #include "common/util.h"
@@ -14,7 +15,6 @@
 #include "engine/units.h"
 #include "engine/wait.h"
 
-#define CACHE_DEFAULT_BYTES (256 * DN_MIB)
 #define HANG_TIMEOUT_MAX_MS (3600 * 1000)
 
 enum {
@@ -26,6 +26,8 @@ enum {
 	CREATE_IMAGES,
 	CREATE_PASSTHROUGH,
 	CREATE_HANG_TIMEOUT,
+	CREATE_MAX_CPUS,
+	CREATE_MAX_CACHE,
 	CREATE_SCHEDULER, /* a run of options, and so the last */
 };
 
@@ -37,27 +39,9 @@ struct draft {
 	struct dn_pathname images;
 };
 
-static int cpus_take(const struct dn_arguments *arguments, struct draft *draft)
-{
-	const char *text = arguments->options[CREATE_CPUS];
-	cpu_set_t cpus;
-
-	if (!text)
-		return 0;
-	if (dn_cpus_parse(text, &cpus) < 0)
-		return dn_command_misused(
-			arguments,
-			"bad list of cores '%s' for --cpus; write numbers below %d "
-			"and ranges, such as 0-3,8",
-			text, CPU_SETSIZE);
-	draft->cpus = dn_cpus_format(&cpus);
-	draft->config.cpus = draft->cpus ? draft->cpus : text;
-	return 0;
-}
-
 static int sizes_take(const struct dn_arguments *arguments, struct dn_pool_config *config)
 {
-	config->cache_bytes = CACHE_DEFAULT_BYTES;
+	config->cache_bytes = DN_CACHE_DEFAULT_BYTES;
 	config->passthrough_bytes = DN_PASSTHROUGH_DEFAULT_BYTES;
 	if (dn_settings_take_sizes(arguments, DN_POOL_MEMORY_MIN_BYTES, &config->memory_bytes,
 				   &config->cache_bytes) ||
@@ -110,7 +94,10 @@ static int draft_fill(const struct dn_arguments *arguments, struct draft *draft)
 		return dn_command_misused(arguments, "--share-cpus needs --cpus");
 	draft->config.share_cpus = options[CREATE_SHARE_CPUS];
 	draft->config.pin_threads = options[CREATE_PIN_THREADS];
-	if (cpus_take(arguments, draft) || sizes_take(arguments, &draft->config) ||
+	if (dn_settings_take_cpus(arguments, CREATE_CPUS, &draft->config, &draft->cpus) ||
+	    sizes_take(arguments, &draft->config) ||
+	    dn_settings_take_ceilings(arguments, CREATE_MAX_CPUS, CREATE_MAX_CACHE,
+				      &draft->config) ||
 	    ipc_take(arguments, &draft->config) || hang_timeout_take(arguments, &draft->config) ||
 	    dn_scheduler_take(arguments, CREATE_SCHEDULER, &draft->config.sched))
 		return DN_EXIT_USAGE;
@@ -176,6 +163,8 @@ const struct dn_command dn_command_pool_create = {
 			[CREATE_HANG_TIMEOUT] = {"hang-timeout", "SECONDS",
 						 "restart a hung service; 0: never (default: 10)"},
 			DN_SCHEDULER_OPTIONS(CREATE_SCHEDULER),
+			[CREATE_MAX_CPUS] = DN_OPTION_MAX_CPUS,
+			[CREATE_MAX_CACHE] = DN_OPTION_MAX_CACHE,
 			DN_SETTING_OPTIONS,
 		},
 	.run = create_run,

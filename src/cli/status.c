@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "engine/channel.h"
+#include "engine/loans.h"
 #include "engine/units.h"
 
 enum {
@@ -18,6 +19,9 @@ static json_t *report_make(const struct dn_pool *pool, json_t *from_service)
 						 dn_pool_runtime_file(pool, DN_POOL_ATTACH).text,
 						 "log", dn_pool_state_file(pool, DN_POOL_LOG).text,
 						 "supervisor", "pid", dn_pool_supervisor(pool)));
+	json_object_update_missing_new(report,
+				       json_pack("{sn, sn, so?}", "max_cpus", "max_cache_bytes",
+						 "loan", dn_loan_find(pool, NULL)));
 	json_object_update(report, from_service);
 	return report;
 }
@@ -103,6 +107,18 @@ static json_t *stuck_text(const json_t *report)
 			    figure(report, "stuck", "calls"));
 }
 
+static void loan_add(json_t *rows, const char *heading, const json_t *loan, const char *cpus_key,
+		     const char *bytes_key)
+{
+	const char *cpus = json_string_value(json_object_get(loan, cpus_key));
+	uint64_t bytes = (uint64_t)json_integer_value(json_object_get(loan, bytes_key));
+
+	if (cpus || bytes)
+		row_add(rows, heading,
+			json_sprintf("cores %s; cache %s", cpus ? cpus : "none",
+				     bytes ? dn_size_format(bytes).text : "none"));
+}
+
 static int report_print(const json_t *report)
 {
 	const json_t *service = json_object_get(report, "service");
@@ -119,6 +135,9 @@ static int report_print(const json_t *report)
 	row_add(rows, "Backend:", dn_report_backend(report));
 	row_add(rows, "Cores:", dn_report_text(report, "cpus"));
 	row_add(rows, "Memory:", dn_report_size(report, "memory_bytes"));
+	loan_add(rows, "Borrows:", json_object_get(report, "loan"), "borrowed_cpus",
+		 "borrowed_cache_bytes");
+	loan_add(rows, "Lends:", json_object_get(report, "loan"), "lent_cpus", "lent_cache_bytes");
 	row_add(rows, "Scheduler:", dn_report_scheduler(report));
 	row_add(rows, "IPC:", dn_report_text(report, "ipc"));
 	row_add(rows, "Service:",

@@ -150,20 +150,36 @@ int dn_containers_resume(const struct dn_pool *pool, struct dn_error *error)
 	return result;
 }
 
-int dn_containers_discard(const struct dn_pool *pool, bool force, struct dn_error *error)
+/* Returns one of the names, or NULL. */
+static const char *running_find(const struct dn_pool *pool, const json_t *names)
 {
-	json_auto_t *names = dn_containers_local(pool);
-
-	for (size_t i = 0; !force && dn_pool_supervisor(pool) && i < json_array_size(names); i++) {
+	for (size_t i = 0; i < json_array_size(names); i++) {
 		struct dn_container container = DN_CONTAINER_INIT(pool, name_at(names, i));
 
 		dn_container_load(&container, NULL);
 		if (dn_container_is_running(&container))
-			return dn_fail(error, -EBUSY,
-				       "pool '%s' is busy: container '%s' runs in it; stop that, "
-				       "or use --force",
-				       pool->name, container.name);
+			return name_at(names, i);
 	}
+	return NULL;
+}
+
+bool dn_containers_any_running(const struct dn_pool *pool)
+{
+	json_auto_t *names = dn_containers_local(pool);
+
+	return running_find(pool, names);
+}
+
+int dn_containers_discard(const struct dn_pool *pool, bool force, struct dn_error *error)
+{
+	json_auto_t *names = dn_containers_local(pool);
+	const char *running = !force && dn_pool_supervisor(pool) ? running_find(pool, names) : NULL;
+
+	if (running)
+		return dn_fail(error, -EBUSY,
+			       "pool '%s' is busy: container '%s' runs in it; stop that, or use "
+			       "--force",
+			       pool->name, running);
 	return dn_containers_suspend(pool, force, error);
 }
 

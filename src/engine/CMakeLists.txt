@@ -3,6 +3,7 @@ add_library(dn_engine STATIC
   backend.c ceph_session.c cgroup.c channel.c child.c create.c destroy.c enter.c events.c
   fs_record.c handover.c kernel_mount.c mount_record.c mountinfo.c mounting.c pathname.c places.c pool.c
   formats.c halt.c launch.c parked.c patience.c restart.c stop.c
+  cgroup_live.c loans.c resize.c
   memory.c nodes.c reserve.c services.c store.c take_over.c terms.c units.c wait.c)
 target_link_libraries(dn_engine PUBLIC dn_layer PkgConfig::JANSSON PRIVATE PkgConfig::NUMA)
 # For containers_hooks.h.

@@ -18,7 +18,6 @@
 #define LEAF "programs"
 
 enum {
-	VALUE_BYTES = 4096,
 	REMOVE_TRIES = 100,
 	REMOVE_PAUSE_MS = 20,
 };
@@ -33,16 +32,16 @@ static bool list_has(const char *list, const char *word)
 	return false;
 }
 
-static int value_read(const char *dir, const char *file, char value[VALUE_BYTES])
+int dn_cgroup_read(const char *dir, const char *file, char value[DN_CGROUP_VALUE_BYTES])
 {
 	dn_autoclose int fd = open(dn_pathname("%s/%s", dir, file).text, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, value, VALUE_BYTES - 1);
+	ssize_t size = fd < 0 ? -1 : read(fd, value, DN_CGROUP_VALUE_BYTES - 1);
 
 	value[size < 0 ? 0 : size] = '\0';
 	return size < 0 ? -errno : 0;
 }
 
-static int value_write(const char *dir, const char *file, const char *value)
+int dn_cgroup_write(const char *dir, const char *file, const char *value)
 {
 	dn_autoclose int fd = open(dn_pathname("%s/%s", dir, file).text, O_WRONLY | O_CLOEXEC);
 
@@ -130,7 +129,7 @@ int dn_cgroup_find(const struct dn_cgroup_sources *sources, const char *controll
 static int setting_write(const char *dir, const char *file, const char *value,
 			 struct dn_error *error)
 {
-	int status = value_write(dir, file, value);
+	int status = dn_cgroup_write(dir, file, value);
 
 	if (status < 0)
 		return dn_fail(error, status, "cannot set %s/%s to %s: %s; " REMEDY, dir, file,
@@ -140,14 +139,14 @@ static int setting_write(const char *dir, const char *file, const char *value,
 
 static int controller_delegate(const char *parent, const char *controller, struct dn_error *error)
 {
-	char enabled[VALUE_BYTES];
+	char enabled[DN_CGROUP_VALUE_BYTES];
 
-	value_read(parent, "cgroup.subtree_control", enabled);
+	dn_cgroup_read(parent, "cgroup.subtree_control", enabled);
 	if (list_has(enabled, controller))
 		return 0;
 
-	int status =
-		value_write(parent, "cgroup.subtree_control", dn_pathname("+%s", controller).text);
+	int status = dn_cgroup_write(parent, "cgroup.subtree_control",
+				     dn_pathname("+%s", controller).text);
 
 	if (status == -EBUSY)
 		return dn_fail(error, status,
@@ -160,7 +159,12 @@ static int controller_delegate(const char *parent, const char *controller, struc
 	return 0;
 }
 
-static struct dn_pathname parent_of(const char *dir)
+bool dn_cgroup_is_unified(const char *dir)
+{
+	return !access(dn_pathname("%s/cgroup.controllers", dir).text, F_OK);
+}
+
+struct dn_pathname dn_cgroup_parent(const char *dir)
 {
 	return dn_pathname("%.*s", (int)(strrchr(dir, '/') - dir), dir);
 }
@@ -168,8 +172,8 @@ static struct dn_pathname parent_of(const char *dir)
 /* Returns the hierarchy's version, or -errno. */
 static int cgroup_make(const char *dir, const char *controller, struct dn_error *error)
 {
-	struct dn_pathname parent = parent_of(dir);
-	bool unified = !access(dn_pathname("%s/cgroup.controllers", parent.text).text, F_OK);
+	struct dn_pathname parent = dn_cgroup_parent(dir);
+	bool unified = dn_cgroup_is_unified(parent.text);
 	int status = unified ? controller_delegate(parent.text, controller, error) : 0;
 
 	if (status < 0)
@@ -192,13 +196,14 @@ static struct dn_pathname home_of(const char *dir)
 int dn_cgroup_limit_cpus(const char *dir, const char *cpus, const char *nodes,
 			 struct dn_error *error)
 {
-	char inherited[VALUE_BYTES];
+	char inherited[DN_CGROUP_VALUE_BYTES];
 	int version = cgroup_make(dir, "cpuset", error), status = 0;
 
 	if (version < 0)
 		return version;
 	/* A version 1 cpuset admits no process until it has memory nodes too. */
-	if (!nodes && version == 1 && !value_read(parent_of(dir).text, "cpuset.mems", inherited))
+	if (!nodes && version == 1 &&
+	    !dn_cgroup_read(dn_cgroup_parent(dir).text, "cpuset.mems", inherited))
 		nodes = inherited;
 	if (nodes)
 		status = setting_write(dir, "cpuset.mems", nodes, error);
@@ -210,8 +215,8 @@ int dn_cgroup_limit_memory(const char *dir, uint64_t bytes, struct dn_error *err
 	char value[24];
 	int version = cgroup_make(dir, "memory", error);
 
-	if (version < 0)
-		return version;
+	if (version < 0 || !bytes)
+		return version < 0 ? version : 0;
 	snprintf(value, sizeof(value), "%" PRIu64, bytes);
 	return setting_write(dir, version == 1 ? "memory.limit_in_bytes" : "memory.max", value,
 			     error);
@@ -219,7 +224,7 @@ int dn_cgroup_limit_memory(const char *dir, uint64_t bytes, struct dn_error *err
 
 int dn_cgroup_join(const char *dir, struct dn_error *error)
 {
-	int status = value_write(home_of(dir).text, "cgroup.procs", "0");
+	int status = dn_cgroup_write(home_of(dir).text, "cgroup.procs", "0");
 
 	if (status < 0)
 		return dn_fail(error, status,
@@ -229,11 +234,16 @@ int dn_cgroup_join(const char *dir, struct dn_error *error)
 	return 0;
 }
 
+int dn_cgroup_admit(const char *dir, pid_t pid)
+{
+	return dn_cgroup_write(home_of(dir).text, "cgroup.procs", dn_pathname("%d", pid).text);
+}
+
 pid_t dn_cgroup_find_stranger(const char *dir, pid_t session)
 {
-	char members[VALUE_BYTES], *rest = members;
+	char members[DN_CGROUP_VALUE_BYTES], *rest = members;
 
-	value_read(home_of(dir).text, "cgroup.procs", members);
+	dn_cgroup_read(home_of(dir).text, "cgroup.procs", members);
 	for (char *line; (line = strsep(&rest, "\n")) && rest;) {
 		pid_t pid = (pid_t)strtol(line, NULL, 10);
 		pid_t leader = getsid(pid);
@@ -247,24 +257,24 @@ pid_t dn_cgroup_find_stranger(const char *dir, pid_t session)
 /* To the nearest ancestor that takes it: in the unified hierarchy, only leaves and the root do. */
 static void member_move_out(const char *dir, const char *pid)
 {
-	struct dn_pathname above = parent_of(dir);
+	struct dn_pathname above = dn_cgroup_parent(dir);
 
-	while (value_write(above.text, "cgroup.procs", pid) == -EBUSY)
-		above = parent_of(above.text);
+	while (dn_cgroup_write(above.text, "cgroup.procs", pid) == -EBUSY)
+		above = dn_cgroup_parent(above.text);
 }
 
 static int cgroup_remove(const char *dir, struct dn_error *error)
 {
 	/* Members may fork meanwhile, and one that is exiting cannot be moved. */
 	for (int tries = 0; rmdir(dir) < 0 && access(dir, F_OK) == 0; tries++) {
-		char members[VALUE_BYTES], *rest = members;
+		char members[DN_CGROUP_VALUE_BYTES], *rest = members;
 
 		if (errno != EBUSY || tries == REMOVE_TRIES)
 			return dn_fail(error, -errno,
 				       "cannot remove the cgroup %s: %m; end what runs in it, and "
 				       "try again",
 				       dir);
-		value_read(dir, "cgroup.procs", members);
+		dn_cgroup_read(dir, "cgroup.procs", members);
 		for (char *line; (line = strsep(&rest, "\n")) && rest;)
 			member_move_out(dir, line);
 		dn_wait_readable(-1, REMOVE_PAUSE_MS);

@@ -14,6 +14,18 @@
 
 #define DN_CGROUP_PREFIX "danaus-"
 
+enum {
+	DN_CGROUP_VALUE_BYTES = 4096
+};
+
+/* One of a cgroup's files. These return 0 or -errno; a failed read leaves the value empty. */
+int dn_cgroup_read(const char *dir, const char *file, char value[DN_CGROUP_VALUE_BYTES]);
+int dn_cgroup_write(const char *dir, const char *file, const char *value);
+
+struct dn_pathname dn_cgroup_parent(const char *dir);
+/* Whether a cgroup that exists is of version 2. */
+bool dn_cgroup_is_unified(const char *dir);
+
 /* The files that describe the calling process. */
 struct dn_cgroup_sources {
 	const char *mountinfo;
@@ -29,13 +41,16 @@ int dn_cgroup_find(const struct dn_cgroup_sources *sources, const char *controll
 		   const char *parent, struct dn_pathname *dir, struct dn_error *error);
 
 /* These make the cgroup at dir, if it is not there, and set its limit. nodes is a list of NUMA
- * nodes, or NULL for all. */
+ * nodes, or NULL for all. With bytes 0 the limit is left as it is. */
 int dn_cgroup_limit_cpus(const char *dir, const char *cpus, const char *nodes,
 			 struct dn_error *error);
 int dn_cgroup_limit_memory(const char *dir, uint64_t bytes, struct dn_error *error);
 
 /* Moves the calling process in. */
 int dn_cgroup_join(const char *dir, struct dn_error *error);
+
+/* Moves another in. Returns 0 or -errno. */
+int dn_cgroup_admit(const char *dir, pid_t pid);
 
 /* A member that is neither the caller nor in the session of that leader, or 0. */
 pid_t dn_cgroup_find_stranger(const char *dir, pid_t session);

@@ -15,6 +15,8 @@ int dn_containers_suspend(const struct dn_pool *pool, bool force, struct dn_erro
 /* Starts those again. One that fails does not keep the rest from being tried. */
 int dn_containers_resume(const struct dn_pool *pool, struct dn_error *error);
 
+bool dn_containers_any_running(const struct dn_pool *pool);
+
 /* Suspends them; but gives -EBUSY if one runs, unless force. */
 int dn_containers_discard(const struct dn_pool *pool, bool force, struct dn_error *error);
 

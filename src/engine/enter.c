@@ -29,6 +29,20 @@ int dn_pool_take_cpus(const struct dn_pool *pool, struct dn_error *error)
 	return dn_nodes_bind(pool->config.cpus, error);
 }
 
+/* The kernel remembers the cores that a process asked for, and gives neither it nor its children
+ * any others. Asking for all leaves it to the cpuset, which may grow. */
+static int cpuset_follow(const struct dn_pool *pool, struct dn_error *error)
+{
+	cpu_set_t all;
+
+	memset(&all, 0xff, sizeof(all));
+	if (sched_setaffinity(0, sizeof(all), &all) < 0)
+		return dn_fail(error, -errno,
+			       "cannot run on cores %s: %m; check that they are online",
+			       pool->config.cpus);
+	return dn_nodes_bind(pool->config.cpus, error);
+}
+
 int dn_pool_take_limits(const struct dn_pool *pool, struct dn_error *error)
 {
 	for (int limit = 0; limit < DN_LIMITS; limit++) {
@@ -38,7 +52,7 @@ int dn_pool_take_limits(const struct dn_pool *pool, struct dn_error *error)
 		if (status < 0)
 			return status;
 	}
-	return dn_pool_take_cpus(pool, error);
+	return pool->config.cpus ? cpuset_follow(pool, error) : 0;
 }
 
 int dn_pool_enter(const struct dn_pool *pool, struct dn_error *error)

@@ -53,5 +53,13 @@ enum {
 /* And: kill the service, and give way to the supervisor that is installed beside the sender. */
 #define DN_SIGNAL_GIVE_WAY SIGUSR1
 
+/* To either daemon: the pool's cores have changed. One of an earlier version ignores it. */
+#define DN_SIGNAL_CORES SIGWINCH
+
+/* In a service's environment, if its supervisor follows resizing. It has the second value if the
+ * pool has a cpuset, and is otherwise empty. */
+#define DN_RESIZES_VARIABLE "DANAUS_RESIZES"
+#define DN_RESIZES_CPUSET "cpuset"
+
 /* Logs text, and tells whoever started us; "" means ready. Closes DN_FD_REPORT. */
 void dn_handover_report(const char *text);

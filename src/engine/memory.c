@@ -66,7 +66,7 @@ int dn_memory_check(const struct dn_pool_config *pool, const struct dn_fs_config
 	if (fs->backend.ceph && (ceph_clients + 1) * CLIENT_BYTES > pool_spare(pool) / 2)
 		return dn_fail(error, -ENOSPC,
 			       "the pool's memory of %s has no room for another Ceph client; "
-			       "remove a service, or create the pool with a larger --memory",
+			       "remove a service, or give the pool a larger --memory",
 			       dn_size_format(pool->memory_bytes).text);
 	return 0;
 }

@@ -9,6 +9,7 @@
 
 #include "engine/fs_record.h"
 
+#define DN_CACHE_DEFAULT_BYTES ((uint64_t)256 << 20) /* without a --memory */
 #define DN_POOL_MEMORY_MIN_BYTES ((uint64_t)64 << 20)
 #define DN_FS_MEMORY_MIN_BYTES (2 * DN_CACHE_MIN_BYTES)
 

@@ -4,6 +4,7 @@
  *   STATE/data/POOL/    the default backend, which outlives the pool
  *   STATE/sessions/     see ceph_session.h
  *   RUNTIME/POOL/       the attach and control sockets, and the supervisor's lock
+ *   RUNTIME/.loans      see loans.h; and .balance, the lock of the daemon that writes it
  */
 #pragma once
 

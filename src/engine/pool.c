@@ -72,6 +72,22 @@ static int options_parse(json_t *json, struct dn_pool_config *config, json_error
 	return 0;
 }
 
+static int ceilings_parse(json_t *json, struct dn_pool_config *config, json_error_t *problem)
+{
+	json_int_t max_cache_bytes = 0;
+
+	if (json_unpack_ex(json, problem, 0, "{s?s, s?I}", "max_cpus", &config->max_cpus,
+			   "max_cache_bytes", &max_cache_bytes) < 0)
+		return -EBADMSG;
+	config->max_cache_bytes = (uint64_t)max_cache_bytes;
+	return 0;
+}
+
+static json_t *size_or_null(uint64_t bytes)
+{
+	return bytes ? json_integer((json_int_t)bytes) : NULL;
+}
+
 int dn_pool_load(struct dn_pool *pool, struct dn_error *error)
 {
 	struct dn_pathname path = dn_pool_state_file(pool, DN_POOL_CONFIG);
@@ -90,7 +106,8 @@ int dn_pool_load(struct dn_pool *pool, struct dn_error *error)
 			   "private_ipc", &private_ipc, "cgroups", "cpuset",
 			   &config.cgroups[DN_LIMIT_CPUS], "memory",
 			   &config.cgroups[DN_LIMIT_MEMORY], "backend", &backend_json) < 0 ||
-	    options_parse(pool->storage, &config, &problem) < 0)
+	    options_parse(pool->storage, &config, &problem) < 0 ||
+	    ceilings_parse(pool->storage, &config, &problem) < 0)
 		return dn_store_damaged(path.text, problem.text, error);
 	if (dn_backend_parse(backend_json, &backend) < 0)
 		return dn_store_damaged(path.text, "it describes no backend", error);
@@ -125,11 +142,12 @@ int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
 	const struct dn_pool_config *config = &pool->config;
 	json_t *cgroups = json_pack("{ss*, ss*}", "cpuset", config->cgroups[DN_LIMIT_CPUS],
 				    "memory", config->cgroups[DN_LIMIT_MEMORY]);
-	json_auto_t *json =
-		json_pack("{ss*, sI, sI, sb, so, so}", "cpus", config->cpus, "memory_bytes",
-			  (json_int_t)config->memory_bytes, "cache_bytes",
-			  (json_int_t)config->cache_bytes, "private_ipc", config->private_ipc,
-			  "cgroups", cgroups, "backend", dn_backend_to_json(&config->backend));
+	json_auto_t *json = json_pack(
+		"{ss*, ss*, so*, sI, sI, sb, so, so}", "cpus", config->cpus, "max_cpus",
+		config->max_cpus, "max_cache_bytes", size_or_null(config->max_cache_bytes),
+		"memory_bytes", (json_int_t)config->memory_bytes, "cache_bytes",
+		(json_int_t)config->cache_bytes, "private_ipc", config->private_ipc, "cgroups",
+		cgroups, "backend", dn_backend_to_json(&config->backend));
 	bool whole = !json_object_update_new(
 		json, dn_sched_config_add(options_to_json(config), &config->sched));
 
@@ -230,17 +248,19 @@ json_t *dn_pool_describe(const struct dn_pool *pool)
 {
 	const struct dn_pool_config *config = &pool->config;
 
-	json_t *json = json_pack(
-		"{ss, ss, so, so?, ss?, so?, sI, sI, si, sb, ss}", "name", pool->name, "state",
-		dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
-		dn_backend_describe(&config->backend), "images",
-		config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
-		config->cpus, "memory_bytes",
-		config->memory_bytes ? json_integer((json_int_t)config->memory_bytes) : NULL,
-		"cache_bytes", (json_int_t)config->cache_bytes, "passthrough_bytes",
-		(json_int_t)config->passthrough_bytes, "hang_timeout_s", config->hang_timeout_s,
-		"pin_threads", config->pin_threads, "ipc",
-		config->private_ipc ? "private" : "host");
+	json_t *json =
+		json_pack("{ss, ss, so, so?, ss?, so?, sI, sI, si, sb, ss}", "name", pool->name,
+			  "state", dn_pool_supervisor(pool) ? "running" : "stopped", "backend",
+			  dn_backend_describe(&config->backend), "images",
+			  config->images.path ? dn_backend_describe(&config->images) : NULL, "cpus",
+			  config->cpus, "memory_bytes", size_or_null(config->memory_bytes),
+			  "cache_bytes", (json_int_t)config->cache_bytes, "passthrough_bytes",
+			  (json_int_t)config->passthrough_bytes, "hang_timeout_s",
+			  config->hang_timeout_s, "pin_threads", config->pin_threads, "ipc",
+			  config->private_ipc ? "private" : "host");
 
+	json_object_update_new(json,
+			       json_pack("{ss*, so*}", "max_cpus", config->max_cpus,
+					 "max_cache_bytes", size_or_null(config->max_cache_bytes)));
 	return dn_sched_config_describe(json, &config->sched);
 }

@@ -24,6 +24,9 @@ struct dn_pool_config {
 	const char *cpus;
 	uint64_t memory_bytes;
 	uint64_t cache_bytes;
+	/* With what it borrows. The first is a number of cores, or a list. */
+	const char *max_cpus;
+	uint64_t max_cache_bytes;
 	struct dn_writeback_config writeback;
 	uint64_t passthrough_bytes; /* the largest file whose pages clones share */
 	unsigned hang_timeout_s;    /* 0 for never */

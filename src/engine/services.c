@@ -9,6 +9,8 @@
 #include "engine/events.h"
 #include "engine/memory.h"
 #include "engine/mount_record.h"
+#include "engine/units.h"
+#include "libservices/cache/geometry.h"
 #include "libservices/path.h"
 #include "ring/sizes.h"
 
@@ -55,6 +57,72 @@ static unsigned roster_added_clients(const struct roster *roster)
 	for (uint32_t number = DN_FS_NUMBER_FIRST_ADDED; number < DN_FS_MAX; number++)
 		count += roster->configs[number].backend.ceph;
 	return count;
+}
+
+static int share_check(uint64_t total, const struct dn_fs_config *fs, struct dn_error *error)
+{
+	uint64_t step = dn_segment_bytes(total), least = dn_share_min_bytes(step);
+
+	if (fs->cache_bytes >= least)
+		return 0;
+	return dn_fail(error, -EINVAL,
+		       "a cache of %s is divided in steps of %s, so the service '%s' must have at "
+		       "least %s",
+		       dn_size_format(total).text, dn_size_format(step).text, fs->name,
+		       dn_size_format(least).text);
+}
+
+/* By the segments of a service that starts now: one that has been resized may still have others.
+ * added may be NULL. */
+static int caches_check(const struct dn_pool *pool, const struct roster *roster,
+			const struct dn_fs_config *added, struct dn_error *error)
+{
+	uint64_t total = pool->config.cache_bytes, step = dn_segment_bytes(total);
+	uint64_t least = dn_share_min_bytes(step), taken = 0;
+	int status = added ? share_check(total, added, error) : 0;
+
+	for (uint32_t number = DN_FS_NUMBER_FIRST_ADDED; !status && number < DN_FS_MAX; number++) {
+		const struct dn_fs_config *fs = &roster->configs[number];
+
+		status = fs->name ? share_check(total, fs, error) : 0;
+		taken += fs->cache_bytes / step * step;
+	}
+	if (status < 0 || least + taken + (added ? added->cache_bytes / step * step : 0) <= total)
+		return status;
+	if (added)
+		return dn_fail(
+			error, -ENOSPC,
+			"the pool's cache has only %s to spare, as the default service keeps "
+			"%s; ask for less, remove another service, or give the pool a larger "
+			"--cache with `danaus pool resize`",
+			dn_size_format((total - dn_min(total, least + taken)) / step * step).text,
+			dn_size_format(least).text);
+	return dn_fail(
+		error, -ENOSPC,
+		"the pool's added services have %s of its cache, and the default service keeps "
+		"%s; remove one, or give a --cache of at least %s",
+		dn_size_format(taken).text, dn_size_format(least).text,
+		dn_size_format(least + taken).text);
+}
+
+int dn_services_size_check(const struct dn_pool *pool, struct dn_error *error)
+{
+	roster_auto roster = {0};
+	int status = roster_load(pool, &roster, error) ?: caches_check(pool, &roster, NULL, error);
+
+	for (uint32_t number = DN_FS_NUMBER_FIRST_ADDED; !status && number < DN_FS_MAX; number++) {
+		const struct dn_fs_config *fs = &roster.configs[number];
+
+		if (fs->name &&
+		    dn_memory_check(&pool->config, fs,
+				    roster_added_clients(&roster) - fs->backend.ceph, NULL))
+			status = dn_fail(error, -ENOSPC,
+					 "a memory of %s with a cache of %s has no room for the "
+					 "service '%s'; remove that, or give more --memory",
+					 dn_size_format(pool->config.memory_bytes).text,
+					 dn_size_format(pool->config.cache_bytes).text, fs->name);
+	}
+	return status;
 }
 
 int dn_overlap_check(const char *point, const char *what, const char *path, struct dn_error *error)
@@ -118,6 +186,8 @@ static int number_choose(const struct dn_pool *pool, const struct dn_fs_config *
 			       "`danaus service remove %s %s` first",
 			       pool->name, config->name, pool->name, config->name);
 	status = dn_memory_check(&pool->config, config, roster_added_clients(&roster), error);
+	if (!status)
+		status = caches_check(pool, &roster, config, error);
 	if (status < 0)
 		return status;
 	for (int number = DN_FS_NUMBER_FIRST_ADDED; number < DN_FS_MAX; number++)

@@ -15,3 +15,6 @@ int dn_pool_remove_service(const struct dn_pool *pool, const char *name, bool fo
 int dn_overlap_check(const char *point, const char *what, const char *path, struct dn_error *error);
 int dn_services_overlap_check(const struct dn_pool *pool, const char *point,
 			      struct dn_error *error);
+
+/* Refuses a config whose memory or cache is too small for the pool's added services. */
+int dn_services_size_check(const struct dn_pool *pool, struct dn_error *error);

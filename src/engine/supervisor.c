@@ -1,7 +1,8 @@
 /* The supervisor: it holds what must outlive a pool's service, and starts another when one dies or
  * hangs.
  *
- * It has one thread, touches no backend and no mount, and sets no timer while the service is idle.
+ * It has one thread, touches no backend and no mount, and sets no timer while the service is idle
+ * and the pool borrows no core.
  * It stays outside the pool's cgroups, where running out of memory could kill it. Whatever a
  * service reported to its keeper before dying is handed to the next.
  */
@@ -13,6 +14,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 #include "common/cleanup.h"
@@ -24,6 +26,7 @@
 #include "engine/estate.h"
 #include "engine/events.h"
 #include "engine/handover.h"
+#include "engine/loans.h"
 #include "engine/wait.h"
 #include "engine/watchdog.h"
 
@@ -64,6 +67,7 @@ struct supervisor {
 	int signals;
 	int report; /* until the first service has it */
 	bool stopping;
+	bool borrows;	 /* cores, from other pools */
 	unsigned deaths; /* in quick succession */
 	struct service service;
 };
@@ -80,6 +84,8 @@ static int signals_open(void)
 	sigaddset(&signals, DN_SIGNAL_STOP);
 	sigaddset(&signals, DN_SIGNAL_ABORT);
 	sigaddset(&signals, DN_SIGNAL_GIVE_WAY);
+	sigaddset(&signals, DN_SIGNAL_CORES);
+	sigaddset(&signals, SIGALRM);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	return signalfd(-1, &signals, SFD_CLOEXEC);
 }
@@ -142,6 +148,7 @@ static _Noreturn void service_exec(const struct supervisor *self, pid_t parent, 
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setpgid(0, 0) < 0 ||
 	    dn_child_prepare(fds, DN_COUNT(fds)) < 0)
 		_exit(EXIT_FAILURE);
+	setenv(DN_RESIZES_VARIABLE, self->pool.config.cpus ? DN_RESIZES_CPUSET : "", 1);
 	if (!dn_pool_take_limits(&self->pool, &error)) {
 		program_exec(self);
 		dn_error_set(&error, "cannot run %s: %m; build or install Danaus again",
@@ -184,8 +191,42 @@ static void service_signal(const struct service *service, int number)
 		kill(service->pid, number);
 }
 
+/* Settings that cannot be read leave us with those that we have. */
+static void settings_reload(struct supervisor *self)
+{
+	dn_pool_auto stored = DN_POOL_INIT;
+
+	if (dn_pool_open(&stored, self->pool.name, NULL) < 0)
+		return;
+	json_decref(self->pool.storage);
+	self->pool.storage = json_incref(stored.storage);
+	self->pool.config = stored.config;
+	dn_pool_take_cpus(&self->pool, NULL);
+}
+
+/* Sets an alarm for the end of a loan's lease. Returns whether the cpuset has changed. */
+static bool cores_settle(struct supervisor *self)
+{
+	struct dn_error error;
+	unsigned left_ms;
+	int status = dn_pool_settle_cores(&self->pool, &left_ms, &error);
+
+	if (status < 0 && self->borrows)
+		dn_log("cannot give borrowed cores back: %s", error.text);
+	/* After a failure we may still have them. */
+	self->borrows = left_ms || (status < 0 && self->borrows);
+	left_ms = left_ms ?: self->borrows ? DN_LEASE_MS : 0;
+	setitimer(ITIMER_REAL,
+		  &(struct itimerval){.it_value = {left_ms / 1000, (long)(left_ms % 1000) * 1000}},
+		  NULL);
+	return status;
+}
+
 static int service_start(struct supervisor *self)
 {
+	settings_reload(self);
+	cores_settle(self);
+
 	unsigned hang_timeout_s = self->pool.config.hang_timeout_s;
 	int status = dn_watchdog_open(&self->service.watchdog, hang_timeout_s, self->estate.keeper);
 
@@ -256,6 +297,10 @@ static void signal_handle(struct supervisor *self)
 		children_reap(&self->service);
 	} else if (info.ssi_signo == DN_SIGNAL_GIVE_WAY) {
 		successor_note(self, &info);
+	} else if (info.ssi_signo == DN_SIGNAL_CORES || info.ssi_signo == SIGALRM) {
+		settings_reload(self);
+		if (cores_settle(self) || info.ssi_signo == DN_SIGNAL_CORES)
+			service_signal(&self->service, DN_SIGNAL_CORES);
 	} else {
 		self->stopping = true;
 		service_signal(&self->service,

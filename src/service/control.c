@@ -13,6 +13,7 @@
 #include "engine/channel.h"
 #include "engine/handover.h"
 #include "service/images.h"
+#include "service/resize.h"
 
 /* Less than a command waits, so that it learns the reason. */
 #define READY_TIMEOUT_MS 10000
@@ -29,6 +30,9 @@ static const struct request {
 	{"umount-cancel", dn_request_umount_cancel, false},
 	{"umount-finish", dn_request_umount_finish, false},
 	{"write-back", dn_request_write_back, false},
+	{"gauge", dn_request_gauge, false},
+	{"resize", dn_request_resize, false},
+	{"loan", dn_request_loan, false},
 	{"drain", dn_request_drain, false},
 	{"service-add", dn_request_service_add, false},
 	{"service-remove", dn_request_service_remove, false},
@@ -128,6 +132,7 @@ static void *connection_serve(void *argument)
 		continue;
 	dn_request_umount_abandon(connection);
 	close(connection->socket);
+	dn_resize_abandon(connection);
 	free(connection);
 	return NULL;
 }

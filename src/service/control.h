@@ -16,7 +16,8 @@ struct dn_connection {
 	/* From umount-begin to umount-finish. */
 	struct dn_instance *unmounting;
 	bool force;
-	bool drained; /* the service admits no more calls */
+	bool tries_size, borrows; /* see resize.c */
+	bool drained;		  /* the service admits no more calls */
 };
 
 struct dn_control_call {

@@ -17,6 +17,7 @@
 #include "service/holds.h"
 #include "service/instance.h"
 #include "service/privileges.h"
+#include "service/resize.h"
 
 enum {
 	/* Less than a command waits, so that it gets the backend's own explanation. */
@@ -85,6 +86,7 @@ static void eviction_conclude(const struct dn_fs *fs)
 static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 {
 	const struct dn_backend_config *config = &fs->config.backend;
+	const struct dn_pool_config pool = dn_resize_config(fs->service);
 	const struct dn_dir_config dir = {.path = config->path};
 	const struct dn_ceph_config ceph = {
 		.path = config->path,
@@ -93,7 +95,7 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 		.keyring = config->keyring,
 		.fs = config->fs,
 		.session = config->session,
-		.dentries_max = dn_memory_for_dentries(&fs->service->pool.config, &fs->config),
+		.dentries_max = dn_memory_for_dentries(&pool, &fs->config),
 		.create = !patient,
 		.timeout_s = patient ? 0 : CONNECT_TIMEOUT_S,
 		.evicted = eviction_suffer,
@@ -129,11 +131,12 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 
 static int cache_open(struct dn_fs *fs, struct dn_error *error)
 {
+	const struct dn_pool_config pool = dn_resize_config(fs->service);
 	const struct dn_cache_config config = {
 		.budget_bytes = fs->config.cache_bytes,
 		.writeback_age_ms = fs->config.writeback.age_ms,
 		.dirty_bytes = fs->config.writeback.dirty_bytes,
-		.spare_bytes = dn_memory_for_cache(&fs->service->pool.config, &fs->config),
+		.spare_bytes = dn_memory_for_cache(&pool, &fs->config),
 		.number = fs->number,
 		.inherits = dn_holds_cover,
 		.context = fs,
@@ -381,7 +384,7 @@ int dn_fs_start_all(struct dn_service *service, struct dn_error *error)
 	return dn_arena_settle(service->arena, error);
 }
 
-static struct dn_fs *running_get(struct dn_service *service, uint32_t number)
+struct dn_fs *dn_fs_get_running(struct dn_service *service, uint32_t number)
 {
 	DN_GUARD(&service->lock);
 	struct dn_fs *fs = service->filesystems[number];
@@ -397,7 +400,7 @@ int dn_fs_drain_all(struct dn_service *service, struct dn_error *error)
 	int status = 0;
 
 	for (uint32_t number = 0; !status && number < DN_FS_MAX; number++) {
-		struct dn_fs *fs = running_get(service, number);
+		struct dn_fs *fs = dn_fs_get_running(service, number);
 
 		if (!fs)
 			continue;

@@ -41,6 +41,8 @@ struct dn_fs {
  * few seconds for one that is not running yet. */
 int dn_fs_get(struct dn_service *service, const char *name, struct dn_fs **fs,
 	      struct dn_error *error);
+/* By number, and without waiting: NULL unless it is running. */
+struct dn_fs *dn_fs_get_running(struct dn_service *service, uint32_t number);
 void dn_fs_put(struct dn_service *service, struct dn_fs *fs);
 
 /* With the service's lock. NULL if there is none. */

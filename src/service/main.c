@@ -20,6 +20,7 @@
 #include "service/control.h"
 #include "service/lifeline.h"
 #include "service/privileges.h"
+#include "service/resize.h"
 
 enum {
 	ARENAS_MAX = 2
@@ -49,6 +50,7 @@ static void process_prepare(void)
 {
 	sigset_t signals = stop_signals();
 
+	sigaddset(&signals, DN_SIGNAL_CORES);
 	/* Before libcephfs starts threads, which inherit the mask. */
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
@@ -57,6 +59,7 @@ static void process_prepare(void)
 	heap_tune();
 	for (int fd = DN_FD_REPORT; fd <= DN_FD_LIFELINE; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
+	dn_resize_prepare();
 	dn_lifeline_start();
 }
 
@@ -71,6 +74,18 @@ static void *stop_await(void *argument)
 		dn_service_stop(service);
 	/* Not exit(): other threads are still using what libraries' destructors would free. */
 	_exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void cores_follow(struct dn_service *service)
+{
+	sigset_t signals;
+	int number;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, DN_SIGNAL_CORES);
+	for (;;)
+		if (!sigwait(&signals, &number))
+			dn_resize_follow_cores(service);
 }
 
 static int threads_start(struct dn_service *service, struct dn_error *error)
@@ -115,6 +130,5 @@ int main(int argc, char **argv)
 	}
 	dn_log("serving pool '%s', after %u restarts", argv[1], service.restarts);
 	dn_handover_report("");
-	for (;;)
-		pause();
+	cores_follow(&service);
 }

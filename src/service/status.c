@@ -109,9 +109,23 @@ static json_t *fs_describe(const struct dn_fs *fs, struct dn_cache_stats *total)
 					   : NULL);
 }
 
+static json_t *total_describe(struct dn_arena *arena, struct dn_cache_stats *total)
+{
+	struct dn_arena_stats stats;
+
+	dn_arena_get_stats(arena, 0, &stats);
+	total->budget_bytes = stats.size_bytes + stats.borrowed_bytes;
+
+	json_t *cache = cache_describe(total);
+
+	json_object_set_new(cache, "lingering_bytes",
+			    json_integer((json_int_t)stats.lingering_bytes));
+	return cache;
+}
+
 static json_t *services_describe(const struct dn_service *service)
 {
-	struct dn_cache_stats total = {.budget_bytes = service->pool.config.cache_bytes};
+	struct dn_cache_stats total = {0};
 	json_t *list = json_array();
 
 	for (uint32_t number = 0; number < DN_FS_MAX; number++)
@@ -119,7 +133,7 @@ static json_t *services_describe(const struct dn_service *service)
 			json_array_append_new(list,
 					      fs_describe(service->filesystems[number], &total));
 	return json_pack("{so, so?}", "services", list, "cache",
-			 service->ready ? cache_describe(&total) : NULL);
+			 service->ready ? total_describe(service->arena, &total) : NULL);
 }
 
 static json_t *figures_describe(const struct dn_service *service)

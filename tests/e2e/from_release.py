@@ -58,6 +58,23 @@ def test_an_upgrade_under_load_loses_nothing(site: Site, backend: Backend, way: 
     pool_verify(pool)
 
 
+def test_a_released_pool_is_resized_under_its_programs(site: Site, backend: Backend) -> None:
+    ours, site.command = site.command, RELEASE / "bin/danaus"
+    first, second = sorted(os.sched_getaffinity(0))[:2]
+    pool = Pool(site, backend, "--cpus", first, "--memory=128M", "--cache=16M")
+    point = pool.mount("--consistency", "exclusive")
+
+    with Load(pool, point) as load:
+        site.command = ours
+        site.danaus("pool", "restart", pool.name)
+        for cores, cache in (f"{first},{second}", 128), (second, 16), (first, 64):
+            sizes = f"--memory={4 * cache + 64}M", f"--cache={cache}M"
+            site.danaus("pool", "resize", pool.name, "--cpus", cores, *sizes)
+            (point / "filler").write_bytes(bytes(24 << 20))
+            load.advance()
+            assert pool.status()["cache"]["budget_bytes"] == cache << 20
+
+
 def test_what_the_release_stores_is_written_out(site: Site) -> None:
     disk, out = Disk(site.dir, "16M"), site.mkdir("out")
     site.own_mounts.append(disk.root)

@@ -109,7 +109,7 @@ static int victim_choose(const struct dn_arena *arena, const struct share *share
 	return best;
 }
 
-/* Keeps new dirt off as many segments as must go, so that one write-back frees them all. */
+/* Keeps new pages off as many segments as must go, so that one write-back frees them all. */
 static void excess_drain(struct dn_arena *arena, const struct share *share)
 {
 	uint32_t staying = share->slots;
@@ -144,6 +144,7 @@ static int share_shrink(struct dn_arena *arena, struct share *share)
 	int status = 0;
 
 	limits_update(arena);
+	excess_drain(arena, share);
 	while (!status && share->slots > share_slots_max(arena, share)) {
 		int slot = victim_choose(arena, share, false);
 

@@ -1,4 +1,5 @@
 /* The ceph libservice's life, and its table of operations. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,7 +7,8 @@
 #include "libservices/ceph/internal.h"
 
 enum {
-	IDLE_HANDLES_MAX = 1024
+	IDLE_HANDLES_MAX = 1024,
+	DENTRIES_DEFAULT = 16384,
 };
 
 static void cfs_destroy(struct dn_layer *self)
@@ -133,4 +135,20 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 	cfs_session_watch(cfs, config->evicted);
 	*layer = &cfs->layer;
 	return 0;
+}
+
+/* Some renames change the setting for a moment, under this lock, and would put the old one back. */
+void dn_ceph_limit_dentries(struct dn_layer *layer, unsigned count)
+{
+	struct cfs_layer *cfs = cfs_of(layer);
+	struct timespec deadline;
+	char text[16];
+
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_sec++;
+	if (pthread_rwlock_clockrdlock(&cfs->dentries, CLOCK_MONOTONIC, &deadline))
+		return;
+	snprintf(text, sizeof(text), "%u", count ? count : DENTRIES_DEFAULT);
+	ceph_conf_set(cfs->mount, "client_cache_size", text);
+	pthread_rwlock_unlock(&cfs->dentries);
 }

@@ -33,6 +33,9 @@ struct dn_ceph_config {
 int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		   struct dn_error *error);
 
+/* Changes dentries_max, for which 0 now gives Ceph's own default. It waits for no stuck call. */
+void dn_ceph_limit_dentries(struct dn_layer *layer, unsigned count);
+
 /* Ends the session that config names, if there is one: its client can never write again. Waits for
  * the cluster without limit. Gives -EPERM if the session is another Ceph user's. */
 int dn_ceph_evict(const struct dn_ceph_config *config, struct dn_error *error);

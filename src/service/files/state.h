@@ -142,7 +142,7 @@ struct dn_files {
 	struct dn_vnode *hidden;
 	_Atomic uint32_t handle_count;
 	_Atomic uint32_t node_count;
-	uint64_t spare_bytes;
+	_Atomic uint64_t spare_bytes;
 	_Atomic uint32_t trim_hand, trim_debt;
 	_Atomic float trim_level; /* nodes that a mount keeps, for each unit of its weight */
 

@@ -7,7 +7,7 @@
 
 #include "common/cleanup.h"
 #include "common/util.h"
-#include "engine/cgroup.h"
+#include "engine/cgroup_live.h"
 #include "engine/channel.h"
 #include "engine/kernel_mount.h"
 #include "engine/nodes.h"
@@ -121,6 +121,39 @@ static void a_unified_cgroup_is_given_its_controllers_and_limits(void **state)
 	text_put("pool/programs/cgroup.procs", "");
 	assert_int_equal(dn_cgroup_join(at("pool").text, &error), 0);
 	assert_text("pool/programs/cgroup.procs", "0");
+}
+
+/* Version 2 would kill for a limit below what is in use, so that must never be written. */
+static void a_unified_cgroup_is_resized_without_killing(void **state)
+{
+	cpu_set_t cpus;
+	uint64_t firm;
+
+	(void)state;
+	assert_int_equal(dn_pathname_make_dirs(at("pool/programs").text, 0700), 0);
+	text_put("cgroup.controllers", "cpuset memory\n");
+	text_put("cpuset.cpus.effective", "0-7\n");
+	text_put("pool/cpuset.cpus", "0-3");
+	text_put("pool/programs/cpuset.cpus", "");
+	text_put("pool/memory.max", "9000");
+	text_put("pool/memory.high", "8000");
+	text_put("pool/memory.current", "5000\n");
+	text_put("pool/memory.stat",
+		 "anon 1\ninactive_file 700\nactive_file 20\nslab_reclaimable 3\n");
+
+	assert_int_equal(dn_cgroup_firm_memory(at("pool").text, &firm), 0);
+	assert_int_equal(firm, 5000 - 723);
+	assert_int_equal(dn_cgroup_change_memory(at("pool").text, 4000, &error), -EBUSY);
+	assert_text("pool/memory.max", "9000");
+	assert_int_equal(dn_cgroup_change_memory(at("pool").text, 6000, &error), 0);
+	assert_text("pool/memory.max", "6000");
+	assert_text("pool/memory.high", "8000");
+
+	assert_int_equal(dn_cgroup_cpus_available(at("pool").text, &cpus), 0);
+	assert_int_equal(dn_cgroup_change_cpus(at("pool").text, &cpus, NULL, &error), 1);
+	assert_int_equal(dn_cgroup_change_cpus(at("pool").text, &cpus, NULL, &error), 0);
+	assert_text("pool/cpuset.cpus", "0-7");
+	assert_text("pool/programs/cpuset.cpus", "");
 }
 
 static void a_limit_that_cannot_be_set_is_an_error(void **state)
@@ -238,6 +271,7 @@ int main(void)
 		scratch_test(each_controller_is_found_in_its_own_hierarchy),
 		scratch_test(both_controllers_share_the_unified_hierarchy),
 		scratch_test(a_unified_cgroup_is_given_its_controllers_and_limits),
+		scratch_test(a_unified_cgroup_is_resized_without_killing),
 		scratch_test(a_limit_that_cannot_be_set_is_an_error),
 		cmocka_unit_test(memory_comes_from_the_nodes_nearest_the_cores),
 		scratch_test(fusermount3_mounts_and_hands_over_the_device),
