@@ -77,7 +77,8 @@ static void fileset_read(struct scanner *scanner, struct profile *profile)
 		fileset_attribute_read(scanner, set);
 	while (scanner_accept(scanner, ","));
 	if (!*set->name || !*set->parent || !set->count || !set->width || !set->regular)
-		scanner_refuse(scanner, "a fileset needs name, path, entries, dirwidth and dirgamma=0");
+		scanner_refuse(scanner,
+			       "a fileset needs name, path, entries, dirwidth and dirgamma=0");
 	/* The folder of that name is removed, with all that it holds. */
 	if (strchr(set->name, '/') || *set->name == '.')
 		scanner_refuse(scanner, "'%s' cannot be a fileset's name", set->name);

@@ -137,7 +137,8 @@ static __attribute__((noinline)) size_t read_stream(const struct dn_file *file, 
 		question.request.size = 1;
 		if (dn_ask(&question) != 1)
 			break;
-		got = dn_cache_read(file->node, offset + done, buffer + done, size - done, complete);
+		got = dn_cache_read(file->node, offset + done, buffer + done, size - done,
+				    complete);
 		done += got;
 	}
 	return done;

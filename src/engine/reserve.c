@@ -124,7 +124,8 @@ static int cgroup_choose(struct dn_pool *pool, enum dn_limit limit, const char *
 	if (status < 0)
 		return status;
 	/* A process is in one cgroup of the unified hierarchy, which so has both limits. */
-	if (other && dn_cgroup_is_unified(dir.text) && dn_cgroup_is_unified(dn_cgroup_parent(other).text))
+	if (other && dn_cgroup_is_unified(dir.text) &&
+	    dn_cgroup_is_unified(dn_cgroup_parent(other).text))
 		dir = dn_cgroup_parent(other);
 	if (access(dir.text, F_OK) < 0)
 		return dn_fail(error, -errno,

@@ -126,7 +126,9 @@ def test_a_system_that_fails_loses_only_its_cell(site: Site, disk: Disk) -> None
 
     assert "no room" in cells["overlayfs"]["failure"] and not cells["overlayfs"]["estimates"]
     assert len(cells["ext4"]["samples"]) == 2
-    assert re.search(r"\| overlayfs .* failed: .*no room", (site.dir / "out/results.md").read_text())
+    assert re.search(
+        r"\| overlayfs .* failed: .*no room", (site.dir / "out/results.md").read_text()
+    )
 
 
 def test_a_hang_is_killed_and_no_trial_starts_after_the_minutes(site: Site, disk: Disk) -> None:

@@ -70,7 +70,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="the systems' cores (default: all that are free)",
     )
     add("--cgroup-parent", metavar="NAME", help="for the systems' cgroups (default: our own)")
-    add("--limit", type=duration, metavar="S", help="kill a system whose set-up or sample takes this")
+    add(
+        "--limit",
+        type=duration,
+        metavar="S",
+        help="kill a system whose set-up or sample takes this",
+    )
     add("--minutes", type=duration, help="start no further trial after this long")
     add(
         "--output",

@@ -150,8 +150,8 @@ struct dn_arena {
 	uint64_t size_bytes;	 /* the pool's own */
 	uint64_t borrowed_bytes; /* from other pools, who may want it back at any time */
 	uint64_t aside_bytes;	 /* the budgets of the other shares */
-	uint32_t *owners;   /* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
-	dn_account *payers; /* per frame that is not free */
+	uint32_t *owners;	 /* per frame: a block's index, OWNER_FREE or OWNER_RESERVED */
+	dn_account *payers;	 /* per frame that is not free */
 	struct use uses[DN_PAGE_HINTS];
 	uint32_t shelter_s; /* how long a frame that nobody uses stays sheltered */
 	/* The accounts that have a mount. These change under the lock. */
