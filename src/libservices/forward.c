@@ -71,9 +71,9 @@ static int forward_discard(struct dn_layer *self, struct dn_node *dir, const cha
 	return DN_FORWARD(self, discard, dir, name);
 }
 
-static uint64_t forward_ino_draw(struct dn_layer *self)
+static uint64_t forward_ino_draw(struct dn_layer *self, const char *name)
 {
-	return DN_FORWARD(self, ino_draw);
+	return DN_FORWARD(self, ino_draw, name);
 }
 
 static int forward_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)

@@ -195,9 +195,10 @@ struct dn_layer_ops {
 	 * refusal is then a failure to write back. NULL where it would be the same as unlink(). */
 	int (*discard)(struct dn_layer *self, struct dn_node *dir, const char *name);
 	/* Only in a backend where changes to names are slow enough to be kept back. Returns, at
-	 * once, an inode number that no file has had, or 0 if it cannot. A file that is made with
-	 * it needs a commit() to keep it; until then, token_find() gives it back. */
-	uint64_t (*ino_draw)(struct dn_layer *self);
+	 * once, an inode number that no file has had; or 0 if it cannot, or would refuse the name.
+	 * A file that is made with it needs a commit() to keep it; until then, token_find() gives
+	 * it back. */
+	uint64_t (*ino_draw)(struct dn_layer *self, const char *name);
 };
 
 struct dn_layer {

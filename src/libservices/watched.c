@@ -205,6 +205,16 @@ static int watched_locker_open(struct dn_layer *self, struct dn_node *node, bool
 	return WATCH(self, locker_open, node, flock, path, locker);
 }
 
+static int watched_discard(struct dn_layer *self, struct dn_node *dir, const char *name)
+{
+	return WATCH(self, discard, dir, name);
+}
+
+static uint64_t watched_ino_draw(struct dn_layer *self, const char *name)
+{
+	return WATCH(self, ino_draw, name);
+}
+
 static const struct dn_layer_ops watched_ops = {
 	.destroy = watched_destroy,
 	.root = watched_root,
@@ -250,6 +260,8 @@ int dn_watched_wrap(struct dn_layer **backend)
 	watched->ops.delegate = offered->delegate ? watched_delegate : NULL;
 	watched->ops.undelegate = offered->undelegate ? watched_undelegate : NULL;
 	watched->ops.locker_open = offered->locker_open ? watched_locker_open : NULL;
+	watched->ops.discard = offered->discard ? watched_discard : NULL;
+	watched->ops.ino_draw = offered->ino_draw ? watched_ino_draw : NULL;
 	watched->layer.ops = &watched->ops;
 	*backend = &watched->layer;
 	return 0;

@@ -45,6 +45,17 @@ def test_pending_names_and_their_numbers_outlive_the_service_and_the_mount(
     assert other.sh(NUMBERS, other.mount(*flags)).splitlines() == numbers
 
 
+def test_the_name_that_ceph_keeps_for_snapshots_is_refused_at_once(
+    site: Site, ceph_backend: Backend
+) -> None:
+    pool = slow_pool(site, ceph_backend)
+    point = pool.mount(*VOLUME)
+    pool.sh(PRIME + "; mkdir new", point)
+
+    assert pool.run("sh", "-c", f"echo data > {point}/new/.snap", check=False).returncode
+    pool.umount(point)
+
+
 def test_a_file_that_the_quota_refuses_late_is_reported_and_can_be_removed(
     site: Site, ceph_backend: Backend
 ) -> None:

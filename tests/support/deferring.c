@@ -48,9 +48,9 @@ static int attr_show(int status, struct dn_attr *attr)
 	return status;
 }
 
-static uint64_t drawing_ino_draw(struct dn_layer *self)
+static uint64_t drawing_ino_draw(struct dn_layer *self, const char *name)
 {
-	(void)self;
+	(void)self, (void)name;
 	return FIRST_DRAWN + shared->draws++;
 }
 

@@ -134,9 +134,9 @@ static int pass_discard(struct dn_layer *self, struct dn_node *dir, const char *
 	return BEGIN(FAULTY_UNLINK, .node = dir, .name = name) ?: BELOW(discard, dir, name);
 }
 
-static uint64_t pass_ino_draw(struct dn_layer *self)
+static uint64_t pass_ino_draw(struct dn_layer *self, const char *name)
 {
-	return BELOW(ino_draw);
+	return BELOW(ino_draw, name);
 }
 
 static int pass_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)

@@ -196,9 +196,12 @@ static int cached_fsync(struct dn_layer *self, struct dn_node *node)
 {
 	if (self->read_only)
 		return 0;
+
+	int removed = cache_deliver_removals(branch_of(self));
+
 	if (node)
-		return cache_deliver_removals(branch_of(self))
-			       ?: cache_flush_node(node_of(node), true);
+		return removed ?: cache_flush_node(node_of(node), true);
+	/* This tries a failed removal again, and saves all else whatever becomes of it. */
 	return cache_writeback_branch(branch_of(self)->cache, branch_of(self), true);
 }
 

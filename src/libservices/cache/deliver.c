@@ -26,6 +26,11 @@ struct batch {
 	_Atomic int status;
 };
 
+struct removing {
+	struct node **dirs;
+	_Atomic int status;
+};
+
 /* The file's later attributes follow like any file's, so a refused owner is not a refused file. */
 static int file_make(const struct pending *pending, struct delivered *made)
 {
@@ -59,8 +64,9 @@ static void file_settle(struct node *file, const struct delivered *made)
 {
 	DN_GUARD(&file->file.lock);
 
-	file->lower = made->lower;
+	/* In this order, as LOWER() reads the second without the lock. */
 	cache_record_deliver(file, &made->token);
+	file->lower = made->lower;
 	cache_pending_drop(file->pending);
 }
 
@@ -201,23 +207,25 @@ static ssize_t removing_gather(struct branch *branch, struct node ***dirs)
 	return (ssize_t)count;
 }
 
-static void removing_step(void *dirs, size_t index)
+static void removing_step(void *context, size_t index)
 {
-	struct node *dir = ((struct node **)dirs)[index];
+	struct removing *removing = context;
+	int status = cache_deliver_names(removing->dirs[index], true);
 
-	cache_deliver_names(dir, true);
-	cache_node_put(dir);
+	if (status < 0)
+		removing->status = status;
+	cache_node_put(removing->dirs[index]);
 }
 
 int cache_deliver_removals(struct branch *branch)
 {
-	struct node **dirs = NULL;
-	ssize_t count = removing_gather(branch, &dirs);
+	struct removing removing = {0};
+	ssize_t count = removing_gather(branch, &removing.dirs);
 
 	if (count > 0)
-		cache_crew_share(&branch->cache->writers, count, removing_step, dirs);
-	free(dirs);
-	return count < 0 ? (int)count : 0;
+		cache_crew_share(&branch->cache->writers, count, removing_step, &removing);
+	free(removing.dirs);
+	return count < 0 ? (int)count : removing.status;
 }
 
 static bool has_pending_file(const struct directory *directory)
@@ -269,7 +277,7 @@ static int nameless_make(struct node *node)
 {
 	const struct dn_new_file file = {
 		.mode = S_IFREG | 0600, .uid = geteuid(), .gid = getegid()};
-	struct dn_node *lower;
+	struct dn_node *lower = NULL;
 	struct dn_attr attr;
 
 	DN_GUARD(&node->cache->nameless_lock);

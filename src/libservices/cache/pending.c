@@ -201,7 +201,8 @@ bool cache_pending_make(struct branch *branch, struct node *dir, const char *nam
 	uint64_t xattrs_version = cache_xattrs_before_make(dir);
 	struct dn_attr attr = {.mode = file->mode, .nlink = 1, .uid = file->uid, .gid = file->gid};
 
-	if (xattrs_version == UINT64_MAX || !(attr.ino = DN_CALL(branch->cache->backend, ino_draw)))
+	if (xattrs_version == UINT64_MAX ||
+	    !(attr.ino = DN_CALL(branch->cache->backend, ino_draw, name)))
 		return false;
 	attr.atime = attr.mtime = attr.ctime = dn_wall_time();
 	if (!(*node = cache_node_create_undelivered(branch->cache, branch, &attr)))

@@ -186,7 +186,7 @@ int cfs_token_find(struct dn_layer *self, const struct dn_token *token, struct d
 
 /* numbers.c */
 
-uint64_t cfs_ino_draw(struct dn_layer *self);
+uint64_t cfs_ino_draw(struct dn_layer *self, const char *name);
 /* The file's drawn number, or else Ceph's. */
 uint64_t cfs_number_of(const struct ceph_statx *info);
 /* The part of a drawn number that cannot be lost, or 0 if the file has none. */

@@ -9,6 +9,7 @@
  * A client's numbers are a sequence from a random start, with a long stride, so that they still
  * differ for programs that round them to floating point.
  */
+#include <string.h>
 #include <sys/random.h>
 
 #include "libservices/ceph/internal.h"
@@ -22,11 +23,13 @@
 /* It means nothing, and shows whether the server keeps it. */
 #define RDEV_PROBE 1
 
-uint64_t cfs_ino_draw(struct dn_layer *self)
+uint64_t cfs_ino_draw(struct dn_layer *self, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
 
-	return cfs->draws ? DRAWN_BIT | ((cfs->drawn += STRIDE) & DRAWN_MASK) : 0;
+	if (!cfs->draws || !strcmp(name, CFS_SNAPDIR))
+		return 0;
+	return DRAWN_BIT | ((cfs->drawn += STRIDE) & DRAWN_MASK);
 }
 
 uint32_t cfs_number_mark(const struct ceph_statx *info)

@@ -171,8 +171,10 @@ static int discard_entry(void *context)
 
 	if (!entry->node->plain)
 		return remove_entry(entry);
-	return union_entry_cover(entry)
-		       ?: dn_layer_discard(entry->fs->upper, entry->dir->upper, entry->stored);
+
+	int status = hide_in_base(entry) ?: secure_tombstone(entry);
+
+	return status ?: dn_layer_discard(entry->fs->upper, entry->dir->upper, entry->stored);
 }
 
 static int ready_removal(struct change *change, struct union_entry *entry, bool dir)

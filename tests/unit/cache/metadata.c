@@ -306,11 +306,9 @@ static void *shuffle(void *argument)
 
 		mknod_path(layer, one, S_IFREG | 0644);
 		write_path(layer, one, &i, sizeof(i), i);
-		if (i % 3 == 2)
-			unlink_path(layer, other);
-		else if (i % 2)
+		if (i % 3 != 2 && i % 2)
 			rename_path(layer, one, other, draw(&shuffler->seed, 3));
-		else if (link_path(layer, one, other))
+		else if (i % 3 == 2 || link_path(layer, one, other))
 			unlink_path(layer, other);
 		if (i % 16 || lookup_path(layer, i % 32 ? "/x" : "/y", &dir, &attr))
 			continue;

@@ -133,6 +133,19 @@ static void any_fsync_comes_after_every_removal(void **state)
 	assert_file_holds(rig->upper, "/other/journal", "fresh");
 }
 
+static void an_fsync_fails_while_an_earlier_removal_does(void **state)
+{
+	struct rig *rig = *state;
+
+	put_file(rig->upper, "/data", "");
+	assert_ok(unlink_path(rig->upper, "/dir/old"));
+	faulty_fail(rig->backend, FAULTY_UNLINK, 0, -EIO);
+	assert_int_equal(sync_path(rig, "/data"), -EIO);
+	faulty_fail(rig->backend, 0, 0, 0);
+	assert_ok(sync_path(rig, "/data"));
+	assert_lists(rig->disk, "/upper/dir", "");
+}
+
 static void names_are_delivered_by_age(void **state)
 {
 	struct rig *rig = rig_primed(20);
@@ -337,6 +350,7 @@ int main(void)
 		PENDING_TEST(a_file_and_its_directory_end_up_as_programs_saw_them),
 		PENDING_TEST(fsync_delivers_a_files_name_or_all_of_a_directorys),
 		PENDING_TEST(any_fsync_comes_after_every_removal),
+		PENDING_TEST(an_fsync_fails_while_an_earlier_removal_does),
 		cmocka_unit_test(names_are_delivered_by_age),
 		PENDING_TEST(other_changes_come_after_what_is_pending_for_their_names),
 		PENDING_TEST(a_directory_is_as_empty_as_its_pending_names_make_it),
