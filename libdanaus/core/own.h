@@ -46,6 +46,10 @@ struct dn_own {
 	struct dn_caller callers[DN_CALLERS_MAX]; /* used from the front */
 };
 
+DN_ASSERT_OWN_LINES(struct dn_caller);
+DN_ASSERT_NEW_LINE(struct dn_own, session_users);
+DN_ASSERT_NEW_LINE(struct dn_own, lock_owner);
+
 extern struct dn_own dn_own;
 
 int dn_own_init(void);

@@ -42,6 +42,8 @@ struct dn_file {
 	bool is_orphan; /* it was released although references to it remain */
 };
 
+DN_ASSERT_NEW_LINE(struct dn_file, references);
+
 /* Its fields are table.c's. It is here for the tests that every call makes. */
 struct dn_table {
 	_Atomic int count;

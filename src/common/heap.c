@@ -3,9 +3,12 @@
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/thread.h"
+#include "common/util.h"
 
 enum {
 	RELEASES_TO_TRIM = 2048,
@@ -39,4 +42,11 @@ void dn_heap_note_release(void)
 	if (enabled && ++releases >= RELEASES_TO_TRIM && !atomic_exchange(&trimming, true) &&
 	    dn_thread_start(NULL, "trim", NULL, trim_when_quiet, NULL))
 		trimming = false;
+}
+
+void *dn_lines_allocate(size_t size)
+{
+	void *memory = aligned_alloc(DN_CACHE_LINE, dn_round_up(size, DN_CACHE_LINE));
+
+	return memory ? memset(memory, 0, size) : NULL;
 }

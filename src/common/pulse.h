@@ -36,6 +36,8 @@ struct dn_pulse_thread {
 	_Atomic uint64_t node;
 };
 
+DN_ASSERT_OWN_LINES(struct dn_pulse_thread);
+
 struct dn_pulse {
 	_Atomic bool watched;	/* the supervisor will look again without being rung */
 	_Atomic uint32_t limit; /* no thread from here on was ever used */

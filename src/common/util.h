@@ -14,6 +14,16 @@
 #define dn_likely(condition) __builtin_expect(!!(condition), 1)
 #define dn_unlikely(condition) __builtin_expect(!!(condition), 0)
 
+/* For data that different cores write. Neighbours in an array of the type share no cache line. */
+#define DN_ASSERT_OWN_LINES(type)                                                                  \
+	_Static_assert(__alignof__(type) % DN_CACHE_LINE == 0, #type " must have lines of its "    \
+								     "own")
+/* The member begins a line, and so shares none with those before it. */
+#define DN_ASSERT_NEW_LINE(type, member)                                                           \
+	_Static_assert(__alignof__(type) % DN_CACHE_LINE == 0 &&                                   \
+			       offsetof(type, member) % DN_CACHE_LINE == 0,                        \
+		       #member " must begin a line of " #type)
+
 static inline uint64_t dn_min(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

@@ -44,6 +44,8 @@ struct dn_page_block {
 	_Atomic uint32_t entries[DN_BLOCK_PAGES];
 };
 
+DN_ASSERT_OWN_LINES(struct dn_page_block);
+
 /* The longest that a lease has left to run, by dn_rough_ns(). */
 #define DN_LEASE_NS ((uint64_t)2000000000)
 

@@ -106,6 +106,13 @@ struct dn_ring_segment {
 	alignas(4096) char shared[DN_SHARED_BYTES];
 };
 
+DN_ASSERT_OWN_LINES(struct dn_station);
+DN_ASSERT_NEW_LINE(struct dn_station, bell);
+DN_ASSERT_NEW_LINE(struct dn_ring, poller);
+DN_ASSERT_NEW_LINE(struct dn_buffer, request);
+DN_ASSERT_NEW_LINE(struct dn_buffer, answered);
+DN_ASSERT_NEW_LINE(struct dn_ring_segment, porter);
+DN_ASSERT_NEW_LINE(struct dn_ring_segment, chimes);
 _Static_assert(sizeof(struct dn_queue) == DN_CACHE_LINE, "a poller watches one line");
 _Static_assert(sizeof(struct dn_ring) == 4096, "a ring is a page, to be placed on its own node");
 _Static_assert(sizeof(struct dn_route) == 2 && DN_GROUPS_MAX == 1 << 8 &&

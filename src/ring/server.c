@@ -13,16 +13,10 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include "common/heap.h"
 #include "ring/server_private.h"
 
 #define GROUPS_BYTES (DN_GROUPS_MAX * sizeof(struct dn_group))
-
-static void *aligned_zeroes(size_t size)
-{
-	void *memory = aligned_alloc(DN_CACHE_LINE, size);
-
-	return memory ? memset(memory, 0, size) : NULL;
-}
 
 static int segment_attach(int shmid, struct dn_ring_segment **segment)
 {
@@ -109,7 +103,7 @@ static int server_new(struct dn_ring_segment *segment, struct dn_ring_address ad
 	if (error)
 		return error;
 
-	struct dn_ring_server *server = aligned_zeroes(sizeof(*server));
+	struct dn_ring_server *server = dn_lines_allocate(sizeof(*server));
 
 	if (!server)
 		return -ENOMEM;

@@ -64,6 +64,10 @@ struct dn_ring_server {
 	_Atomic uint32_t chunk_jobs[DN_CHUNKS_MAX]; /* that may be using each */
 };
 
+DN_ASSERT_OWN_LINES(struct dn_crew);
+DN_ASSERT_NEW_LINE(struct dn_ring_server, lock);
+DN_ASSERT_NEW_LINE(struct dn_ring_server, holds[1]);
+
 /* server_buffers.c */
 
 /* Takes a buffer off a queue, going round so that none starves. Returns it, or -1. */

@@ -36,6 +36,9 @@ struct dn_session_page {
 	alignas(DN_CACHE_LINE) _Atomic dn_node_id pins[DN_PINS_MAX];
 };
 
+DN_ASSERT_NEW_LINE(struct dn_session_page, hits[1]);
+DN_ASSERT_NEW_LINE(struct dn_session_page, pin_limit);
+DN_ASSERT_NEW_LINE(struct dn_session_page, pins);
 _Static_assert(sizeof(struct dn_session_page) == 4096, "a session touches one page");
 
 /* A session's id is never 0, and holds the index of its page. */

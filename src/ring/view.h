@@ -70,6 +70,11 @@ struct dn_view {
 	alignas(DN_CACHE_LINE) char arena[DN_VIEW_ARENA_BYTES];
 };
 
+DN_ASSERT_OWN_LINES(struct dn_view_name);
+DN_ASSERT_OWN_LINES(struct dn_view_node);
+DN_ASSERT_OWN_LINES(struct dn_view_span);
+DN_ASSERT_NEW_LINE(struct dn_view, arena_head);
+
 /* The first of the name's DN_VIEW_NAME_WAYS slots. */
 uint32_t dn_view_name_slot(dn_node_id dir, const char *name, size_t length);
 

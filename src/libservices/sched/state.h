@@ -14,7 +14,7 @@ struct core_tallies {
 	alignas(DN_CACHE_LINE) struct tally accounts[DN_ACCOUNTS];
 };
 
-_Static_assert(sizeof(struct core_tallies) % DN_CACHE_LINE == 0, "cores share no line");
+DN_ASSERT_OWN_LINES(struct core_tallies);
 
 /* An account, as the scheduler knows it. */
 struct party {

@@ -63,7 +63,9 @@ struct window {
 		shared_at_ns; /* the sum over time of 1 / placed_count, and as of when */
 };
 
-_Static_assert(sizeof(struct window_core) == DN_CACHE_LINE, "each core has a line of its own");
+DN_ASSERT_OWN_LINES(struct window_core);
+DN_ASSERT_NEW_LINE(struct window, last_account);
+DN_ASSERT_NEW_LINE(struct window, gate);
 
 /* calls is the narrow window's size, or 0 to find the best. */
 void sched_window_init(struct window *window, enum dn_policy policy, unsigned calls);

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include "common/cleanup.h"
+#include "common/heap.h"
 #include "service/files/absences.h"
 #include "service/files/handles.h"
 #include "service/files/listing.h"
@@ -96,7 +97,7 @@ static int arrays_create(struct dn_files *files)
 
 int dn_files_open(struct dn_keeper *keeper, struct dn_files **opened, struct dn_error *error)
 {
-	struct dn_files *files = calloc(1, sizeof(*files));
+	struct dn_files *files = dn_lines_allocate(sizeof(*files));
 	int status = files ? arrays_create(files) : -ENOMEM;
 
 	if (status)

@@ -101,8 +101,11 @@ void dn_intents_discard(struct dn_files *files, uint64_t origin)
 /* Holders have their locks already, so one that is waited for always finishes. */
 static struct dn_intent *intent_claim(struct dn_files *files)
 {
+	uint32_t first = (uint32_t)sched_getcpu() * DN_CACHE_LINE;
+
 	for (;; sched_yield()) {
-		for (uint32_t i = 0; i < DN_INTENTS_MAX; i++) {
+		for (uint32_t step = 0; step < DN_INTENTS_MAX; step++) {
+			uint32_t i = (first + step) % DN_INTENTS_MAX;
 			uint32_t limit = files->kept->intent_limit;
 
 			if (files->intent_taken[i] ||

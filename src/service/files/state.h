@@ -135,7 +135,7 @@ struct dn_files {
 	struct dn_vnode *nodes;	   /* parallel to kept->nodes */
 	struct dn_region absences; /* kept too; see absences.h */
 
-	pthread_mutex_t lock;
+	alignas(DN_CACHE_LINE) pthread_mutex_t lock;
 	pthread_cond_t mount_changed;
 	struct dn_table by_ino; /* guarded by lock, as are the next four and the tickets */
 	struct dn_slots node_slots, handle_slots;
@@ -150,7 +150,8 @@ struct dn_files {
 	struct dn_listing *listings; /* guarded by listing_lock; the least recently used first */
 	size_t listing_bytes;	     /* likewise */
 
-	_Atomic bool intent_taken[DN_INTENTS_MAX];
+	/* Each core begins its search on a line of its own. */
+	alignas(DN_CACHE_LINE) _Atomic bool intent_taken[DN_INTENTS_MAX];
 	pthread_mutex_t replay_lock;
 	struct dn_intent *left[DN_INTENTS_MAX]; /* by a dead service; guarded by replay_lock */
 	_Atomic uint32_t left_count;
@@ -170,6 +171,10 @@ struct dn_files {
 	struct dn_mount mounts[DN_MOUNTS_MAX];
 	struct dn_identity identities[DN_IDENTITIES_MAX];
 };
+
+DN_ASSERT_OWN_LINES(struct dn_vnode);
+DN_ASSERT_NEW_LINE(struct dn_files, lock);
+DN_ASSERT_NEW_LINE(struct dn_files, intent_taken);
 
 /* Calls the layer of a node's mount, on that node. */
 #define DN_NODE_CALL(node, operation, ...)                                                         \
