@@ -11,6 +11,7 @@ struct cores {
 /* Small, because a library that dlopen loads has little of this storage to draw on. */
 static _Thread_local struct {
 	bool has_looked;
+	bool chose_cores;     /* it did not simply have all of its cpuset's */
 	uint32_t reroutings;  /* the segment's, when it did */
 	uint64_t narrowed_to; /* the print of the cores that we gave it, or 0 */
 } self __attribute__((tls_model("initial-exec")));
@@ -40,14 +41,16 @@ static uint64_t print_of(const struct cores *cores)
 
 /* If only a cpuset holds the thread to its cores, they become "any": then a thread that is given
  * them back follows that cpuset when it grows. */
-static void generalise(struct cores *cores)
+static bool generalise(struct cores *cores)
 {
 	struct cores any, allowed;
 
 	memset(&any, 0xff, sizeof(any));
-	if (!dn_sys(SYS_sched_setaffinity, 0, sizeof(any), &any) && read_cores(&allowed) &&
-	    !memcmp(&allowed, cores, sizeof(allowed)))
-		*cores = any;
+	if (dn_sys(SYS_sched_setaffinity, 0, sizeof(any), &any) || !read_cores(&allowed) ||
+	    memcmp(&allowed, cores, sizeof(allowed)) != 0)
+		return false;
+	*cores = any;
+	return true;
 }
 
 static __attribute__((noinline)) void narrow(const struct dn_ring_segment *segment)
@@ -69,7 +72,7 @@ static __attribute__((noinline)) void narrow(const struct dn_ring_segment *segme
 	/* It is empty if the thread is kept off the pool's cores. */
 	if (!memcmp(&group, &before, sizeof(group)) || is_empty(&group))
 		return;
-	generalise(&before);
+	self.chose_cores = !generalise(&before);
 	if (dn_sys(SYS_sched_setaffinity, 0, sizeof(group), &group) < 0) {
 		dn_sys(SYS_sched_setaffinity, 0, sizeof(before), &before);
 		return;
@@ -116,7 +119,7 @@ void dn_affinity_pin(const struct dn_ring_segment *segment)
 	if (self.has_looked && self.reroutings == reroutings)
 		return;
 	self.reroutings = reroutings;
-	if (!is_ours_to_move(segment))
+	if ((self.narrowed_to && self.chose_cores) || !is_ours_to_move(segment))
 		return;
 	if (self.narrowed_to)
 		widen();

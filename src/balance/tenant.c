@@ -168,7 +168,7 @@ static void cores_apply(struct dn_tenant *tenant, bool differ)
 	if (!differ && !tenant->cores_unsettled)
 		return;
 	/* First: should we die after widening the cpuset, the supervisor is timing the lease. */
-	if (differ)
+	if (differ || CPU_COUNT(&tenant->loan.borrowed_cpus))
 		dn_pool_announce_cores(&tenant->pool);
 
 	int status = dn_pool_settle_cores(&tenant->pool, NULL, &error);

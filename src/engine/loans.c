@@ -51,7 +51,7 @@ int dn_loans_publish(const struct dn_places *places, json_t *pools)
 		return unlink(path.text) < 0 && errno != ENOENT ? -errno : 0;
 
 	json_auto_t *json = json_pack("{si, sI, sO}", "version", 1, "until_ms",
-				      (json_int_t)(now_ms() + DN_LEASE_MS), "pools", pools);
+				      (json_int_t)now_ms() + DN_LEASE_MS, "pools", pools);
 
 	errno = ENOSPC; /* a short write sets none */
 	if (!json_dump_file(json, draft.text, 0) && !rename(draft.text, path.text))

@@ -27,15 +27,6 @@ enum {
 
 static void *worker_main(void *argument);
 
-/* Needs the server's lock. Returns false at the deadline. */
-static bool wait_until(struct dn_ring_server *server, pthread_cond_t *condition,
-		       uint64_t deadline_ns)
-{
-	struct timespec deadline = {deadline_ns / DN_NS_PER_S, deadline_ns % DN_NS_PER_S};
-
-	return !pthread_cond_clockwait(condition, &server->lock, CLOCK_MONOTONIC, &deadline);
-}
-
 /* Counts a thread before it starts, so that the server cannot be destroyed under it. */
 static bool thread_admit(struct dn_ring_server *server)
 {
@@ -176,7 +167,7 @@ static bool worker_park(struct dn_crew *crew)
 
 	crew->parked++;
 	while (!crew->recalled && !server->stopping &&
-	       wait_until(server, &crew->recall, deadline_ns))
+	       dn_cond_wait_until(&crew->recall, &server->lock, deadline_ns))
 		;
 	crew->parked--;
 	if (!crew->recalled)
@@ -352,7 +343,7 @@ void dn_crews_stop(struct dn_ring_server *server)
 	while (server->threads) {
 		dn_futex_wake(&server->segment->porter, INT32_MAX);
 		crews_visit(server, crew_rouse);
-		wait_until(server, &server->all_gone,
-			   dn_monotonic_ns() + STOP_RETRY_MS * DN_NS_PER_MS);
+		dn_cond_wait_until(&server->all_gone, &server->lock,
+				   dn_monotonic_ns() + STOP_RETRY_MS * DN_NS_PER_MS);
 	}
 }

@@ -221,11 +221,13 @@ int dn_request_loan(struct dn_control_call *call)
 	if (setsockopt(call->connection->socket, SOL_SOCKET, SO_RCVTIMEO, &lease, sizeof(lease)) <
 	    0)
 		return dn_fail(&call->error, -errno, "cannot time a loan: %m");
-	call->connection->borrows = borrow_bytes;
 	if (keep_bytes >= 0)
 		dn_arena_trim(call->service->arena, (uint64_t)keep_bytes);
-	return loan_change(call->service, (uint64_t)borrow_bytes, &call->error)
-		       ?: gauge_answer(call, 0);
+
+	int status = loan_change(call->service, (uint64_t)borrow_bytes, &call->error);
+
+	call->connection->borrows = borrow_bytes || status;
+	return status ?: gauge_answer(call, 0);
 }
 
 void dn_resize_abandon(struct dn_connection *connection)
@@ -234,6 +236,10 @@ void dn_resize_abandon(struct dn_connection *connection)
 
 	if (connection->tries_size && size_load(connection->service, &error) < 0)
 		dn_log("cannot return to the pool's stored size: %s", error.text);
-	if (connection->borrows && loan_change(connection->service, 0, &error) < 0)
-		dn_log("cannot give back all of the borrowed cache yet: %s", error.text);
+	if (!connection->borrows || !loan_change(connection->service, 0, &error))
+		return;
+	dn_log("cannot give back all of the borrowed cache yet: %s", error.text);
+	do
+		sleep(1);
+	while (dn_arena_shed(connection->service->arena, &error) < 0);
 }

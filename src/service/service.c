@@ -122,11 +122,7 @@ int dn_service_start(struct dn_service *service, struct dn_error *error)
 
 bool dn_service_wait(struct dn_service *service, uint64_t deadline_ns)
 {
-	const struct timespec deadline = {(time_t)(deadline_ns / DN_NS_PER_S),
-					  (long)(deadline_ns % DN_NS_PER_S)};
-
-	return !pthread_cond_clockwait(&service->changed, &service->lock, CLOCK_MONOTONIC,
-				       &deadline);
+	return dn_cond_wait_until(&service->changed, &service->lock, deadline_ns);
 }
 
 int dn_service_await(struct dn_service *service, unsigned timeout_ms, struct dn_error *error)

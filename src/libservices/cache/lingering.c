@@ -124,14 +124,17 @@ static int closing_await(struct lingering *lingering, int timeout_ms)
 static void *closings_watch(void *argument)
 {
 	struct lingering *lingering = argument;
-	/* After the lock has gone, as it takes the kernel a while. */
-	dn_autoclose int closings = -1;
-	DN_GUARD(&lingering->lock);
 
+	pthread_mutex_lock(&lingering->lock);
 	for (int timeout_ms = RECHECK_FIRST_MS; lingering->list; unmapped_free(lingering))
 		timeout_ms = closing_await(lingering, timeout_ms);
-	closings = dn_take_fd(&lingering->closings);
+
+	int closings = dn_take_fd(&lingering->closings);
+
 	pthread_cond_broadcast(&lingering->changed);
+	pthread_mutex_unlock(&lingering->lock);
+	/* After the lock has gone, as it takes the kernel a while. */
+	dn_close_at(&closings);
 	return NULL;
 }
 
@@ -166,8 +169,9 @@ static bool lingerer_list(struct lingering *lingering, const struct dn_region *r
 	LL_PREPEND(lingering->list, lingerer);
 	lingering->bytes += region->size;
 	/* The last client may have let go before the watch began. This closing is heard. */
-	dn_autoclose int nudge = open(path_of(region).text, O_RDONLY | O_CLOEXEC);
+	int nudge = open(path_of(region).text, O_RDONLY | O_CLOEXEC);
 
+	dn_close_at(&nudge);
 	return true;
 }
 
@@ -195,12 +199,10 @@ bool cache_lingering_reuse(struct lingering *lingering, struct dn_region *region
 uint64_t cache_lingering_measure(struct lingering *lingering, unsigned patience_ms)
 {
 	uint64_t end_ns = dn_monotonic_ns() + patience_ms * DN_NS_PER_MS;
-	const struct timespec end = {(time_t)(end_ns / DN_NS_PER_S), (long)(end_ns % DN_NS_PER_S)};
 	DN_GUARD(&lingering->lock);
 
 	while (patience_ms && lingering->list &&
-	       !pthread_cond_clockwait(&lingering->changed, &lingering->lock, CLOCK_MONOTONIC,
-				       &end))
+	       dn_cond_wait_until(&lingering->changed, &lingering->lock, end_ns))
 		continue;
 	return lingering->bytes;
 }

@@ -8,8 +8,11 @@
 #include <utlist.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "libservices/cache/geometry.h"
 #include "libservices/cache/state.h"
+
+#define SHRINK_PAUSE_NS (2 * DN_NS_PER_MS)
 
 enum {
 	/* With the backend's copies of it. */
@@ -94,15 +97,18 @@ static bool is_sooner_free(const struct segment *a, const struct segment *b)
 	return a->free_count > b->free_count;
 }
 
-/* Returns -1 if there is none, as when all of the share's segments are changing. */
-static int victim_choose(const struct dn_arena *arena, const struct share *share, bool undrained)
+/* Returns -1 if there is none, as when all of the share's segments are changing. Without
+ * passed_over, it chooses among those that are not draining yet. */
+static int victim_choose(const struct dn_arena *arena, const struct share *share,
+			 const bool *passed_over)
 {
 	int best = -1;
 
 	for (int slot = 0; slot < (int)arena->index->segment_slots; slot++) {
 		const struct segment *segment = &arena->segments[slot];
 
-		if (segment_in_share(segment, share) && !(undrained && segment->draining) &&
+		if (segment_in_share(segment, share) &&
+		    !(passed_over ? passed_over[slot] : segment->draining) &&
 		    (best < 0 || is_sooner_free(segment, &arena->segments[best])))
 			best = slot;
 	}
@@ -118,7 +124,7 @@ static void excess_drain(struct dn_arena *arena, const struct share *share)
 		staying -= segment_in_share(&arena->segments[slot], share) &&
 			   arena->segments[slot].draining;
 	for (int slot; staying > share_slots_max(arena, share) &&
-		       (slot = victim_choose(arena, share, true)) >= 0;
+		       (slot = victim_choose(arena, share, NULL)) >= 0;
 	     staying--)
 		arena->segments[slot].draining = true;
 }
@@ -138,30 +144,50 @@ static struct pool *segment_shed(struct dn_arena *arena, const struct share *sha
 	return NULL;
 }
 
-/* Frees what the share has beyond its budget. Lets go of the lock at times. */
+static void shrink_pause(struct dn_arena *arena)
+{
+	dn_cond_wait_until(&arena->changed, &arena->lock, dn_monotonic_ns() + SHRINK_PAUSE_NS);
+}
+
+/* Whoever still needs a segment emptied marks it again. */
+static void draining_end(struct dn_arena *arena, const struct share *share)
+{
+	for (uint32_t slot = 0; slot < arena->index->segment_slots; slot++)
+		if (segment_in_share(&arena->segments[slot], share))
+			arena->segments[slot].draining = false;
+}
+
+/* Frees what the share has beyond its budget. Lets go of the lock at times.
+ *
+ * A clean segment that stays occupied has a frame that is being filled, perhaps from a backend that
+ * is stuck. No write-back frees that, so the next one is tried. */
 static int share_shrink(struct dn_arena *arena, struct share *share)
 {
-	int status = 0;
+	bool passed_over[DN_SEGMENTS_MAX] = {0}, drained_in_vain = false;
+	int status = 0, paused_for = -1;
 
 	limits_update(arena);
 	excess_drain(arena, share);
 	while (!status && share->slots > share_slots_max(arena, share)) {
-		int slot = victim_choose(arena, share, false);
+		int slot = victim_choose(arena, share, passed_over);
+		struct pool *obstacle = slot < 0 ? NULL : segment_shed(arena, share, slot);
 
 		if (slot < 0) {
-			pthread_cond_wait(&arena->changed, &arena->lock);
-			continue;
+			memset(passed_over, 0, sizeof(passed_over));
+			shrink_pause(arena);
+		} else if (obstacle && !arena->segments[slot].dirty_frames) {
+			drained_in_vain |= passed_over[slot] = slot == paused_for;
+			paused_for = slot;
+			shrink_pause(arena);
+		} else if (obstacle) {
+			excess_drain(arena, share);
+			pthread_mutex_unlock(&arena->lock);
+			status = cache_writeback_await(cache_of(obstacle));
+			pthread_mutex_lock(&arena->lock);
 		}
-
-		struct pool *obstacle = segment_shed(arena, share, slot);
-
-		if (!obstacle)
-			continue;
-		excess_drain(arena, share);
-		pthread_mutex_unlock(&arena->lock);
-		status = cache_writeback_await(cache_of(obstacle));
-		pthread_mutex_lock(&arena->lock);
 	}
+	if (status || drained_in_vain)
+		draining_end(arena, share);
 	return status;
 }
 

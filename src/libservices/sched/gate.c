@@ -75,14 +75,6 @@ bool sched_gate_join(struct gate *gate, struct gate_waiter *waiter, uint64_t now
 	return waiter->through;
 }
 
-void sched_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t until_ns)
-{
-	const struct timespec until = {(time_t)(until_ns / DN_NS_PER_S),
-				       (long)(until_ns % DN_NS_PER_S)};
-
-	pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until);
-}
-
 void sched_gate_await(struct gate *gate, struct gate_waiter *waiter)
 {
 	while (!waiter->through) {
@@ -90,8 +82,8 @@ void sched_gate_await(struct gate *gate, struct gate_waiter *waiter)
 			pthread_cond_wait(&waiter->wake, &gate->lock);
 			continue;
 		}
-		sched_wait_until(&waiter->wake, &gate->lock,
-				 gate->ops->opens_ns(gate, dn_monotonic_ns()));
+		dn_cond_wait_until(&waiter->wake, &gate->lock,
+				   gate->ops->opens_ns(gate, dn_monotonic_ns()));
 		sched_gate_advance(gate, dn_monotonic_ns());
 	}
 	pthread_cond_destroy(&waiter->wake);

@@ -48,6 +48,3 @@ void sched_gate_advance(struct gate *gate, uint64_t now_ns);
 
 /* Lets an account's waiters through, open or not. */
 void sched_gate_release(struct gate *gate, dn_account account, uint64_t now_ns);
-
-/* Waits for a condition that has the default clock, until a time of dn_monotonic_ns(). */
-void sched_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t until_ns);

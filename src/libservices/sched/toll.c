@@ -39,11 +39,19 @@ static uint64_t pool_paid_ns(struct gate *toll, uint64_t now_ns)
 	return dn_max(sched_of(toll)->calls.paid_ns, sched_of(toll)->bytes.paid_ns);
 }
 
+static bool is_let_off(const struct party *party)
+{
+	return party->excuses || !party->weight;
+}
+
+/* One who does not wait pays nothing, or the debt would fall on all the others. */
 static void pool_charge(struct gate *toll, struct gate_waiter *waiter, uint64_t now_ns)
 {
 	struct dn_sched *sched = sched_of(toll);
 	struct dn_work work = DN_CONTAINER(waiter, struct payer, waiter)->work;
 
+	if (is_let_off(&sched->parties[waiter->ticket.account]))
+		return;
 	pace(&sched->calls, work.calls, sched->rates.iops, now_ns);
 	pace(&sched->bytes, work.bytes, sched->rates.bandwidth_bytes, now_ns);
 }
@@ -116,11 +124,6 @@ static void wait_end(struct party *party, enum dn_throttle cause, uint64_t began
 	party->throttled_ns[cause] += dn_monotonic_ns() - began_ns;
 }
 
-static bool is_let_off(const struct party *party)
-{
-	return party->excuses || !party->weight;
-}
-
 static void account_pay(struct dn_sched *sched, struct party *party, struct dn_work work)
 {
 	uint64_t now_ns = dn_monotonic_ns();
@@ -130,7 +133,7 @@ static void account_pay(struct dn_sched *sched, struct party *party, struct dn_w
 		return;
 	wait_begin(party, due.cause);
 	while (!is_let_off(party) && dn_monotonic_ns() < due.until_ns)
-		sched_wait_until(&sched->excused, &sched->toll.lock, due.until_ns);
+		dn_cond_wait_until(&sched->excused, &sched->toll.lock, due.until_ns);
 	wait_end(party, due.cause, now_ns);
 }
 
@@ -142,11 +145,7 @@ static void pool_pay(struct dn_sched *sched, dn_account account, struct dn_work 
 		work.bytes ? sched_cost_of_bytes(work.bytes) : work.calls * DN_COST_METADATA;
 	struct payer payer = {.waiter.ticket = {.account = account, .cost = cost}, .work = work};
 
-	if (is_let_off(party)) {
-		pool_charge(&sched->toll, &payer.waiter, now_ns);
-		return;
-	}
-	if (sched_gate_join(&sched->toll, &payer.waiter, now_ns))
+	if (is_let_off(party) || sched_gate_join(&sched->toll, &payer.waiter, now_ns))
 		return;
 
 	enum dn_throttle cause = sched->calls.paid_ns > sched->bytes.paid_ns

@@ -57,10 +57,7 @@ static void abroad_end(struct dn_envoy *envoy)
 /* Returns false once the time has come. */
 static bool wait_until(struct dn_envoy *envoy, pthread_cond_t *event, uint64_t until_ns)
 {
-	const struct timespec until = {(time_t)(until_ns / DN_NS_PER_S),
-				       (long)(until_ns % DN_NS_PER_S)};
-
-	return !pthread_cond_clockwait(event, &envoy->arbiter->lock, CLOCK_MONOTONIC, &until);
+	return dn_cond_wait_until(event, &envoy->arbiter->lock, until_ns);
 }
 
 static void turn_take(struct dn_envoy *envoy)

@@ -283,6 +283,34 @@ static void caches_agree_with_the_model_while_their_budgets_change(void **state)
 	}
 }
 
+static void *byte_write(void *rig)
+{
+	return (void *)write_path(((struct rig *)rig)->upper, "/old", "x", 1, 1);
+}
+
+static void a_page_that_waits_for_a_stuck_backend_holds_up_no_shrinking(void **state)
+{
+	struct scene *scene = *state;
+	struct rig *sibling = &scene->rigs[SIBLING];
+	pthread_t writer;
+	void *written;
+
+	put_file(sibling->disk, "/upper/old", "abc");
+	fill(&scene->rigs[FIRST], "/clean", 40 * DN_MIB);
+	assert_ok(DN_CALL(scene->rigs[FIRST].upper, fsync, NULL));
+	faulty_block(sibling->backend, FAULTY_READ, 0);
+	assert_ok(pthread_create(&writer, NULL, byte_write, sibling));
+	faulty_await_blocked(sibling->backend, 1);
+
+	resize(scene, 2 * DN_CACHE_MIN_BYTES);
+
+	assert_true(memory_held(scene) <= DN_CACHE_MIN_BYTES);
+	faulty_unblock(sibling->backend);
+	pthread_join(writer, &written);
+	assert_int_equal(written, 1);
+	assert_file_holds(sibling->upper, "/old", "axc");
+}
+
 #define SCENE_TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
 int main(void)
@@ -293,6 +321,7 @@ int main(void)
 		SCENE_TEST(what_is_borrowed_is_neither_dirtied_nor_set_aside),
 		SCENE_TEST(a_freed_segment_that_a_client_maps_is_counted_and_used_again),
 		SCENE_TEST(a_stuck_backend_delays_no_other_cache),
+		SCENE_TEST(a_page_that_waits_for_a_stuck_backend_holds_up_no_shrinking),
 		SCENE_TEST(little_spare_memory_remembers_few_files),
 		SCENE_TEST(caches_agree_with_the_model_while_their_budgets_change),
 	};

@@ -206,7 +206,8 @@ static void a_working_set_moves_out_of_blocks_that_it_shares(void **state)
 	cache_evict_segment(arena,
 			    block_frame(pool, cache_block_find(file, 0), 1) >> arena->slot_shift);
 	pthread_mutex_unlock(&arena->lock);
-	assert_int_equal(cached(scene, READER), before);
+	/* More, as it inherits the first pages in the segments that were thinned. */
+	assert_in_range(cached(scene, READER), before, SET_BYTES);
 	assert_true(set_found(scene, 1000) >= before);
 	DN_CALL(scene->image, put, node);
 }

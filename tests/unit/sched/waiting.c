@@ -203,6 +203,18 @@ static void the_pools_limit_binds_every_account_until_it_is_excused(void **state
 	dn_sched_excuse(rig.sched, A);
 }
 
+static void what_is_excused_is_no_debt_of_the_others(void **state)
+{
+	(void)state;
+	rig_open((struct dn_sched_config){.rates.iops = 1});
+	dn_sched_open(rig.sched, A, 1, (struct dn_rates){0});
+	dn_sched_open(rig.sched, B, 1, (struct dn_rates){0});
+	dn_sched_excuse(rig.sched, A);
+	pay_dearly((void *)A);
+	pay_dearly((void *)B);
+	assert_int_equal(usage_of(B).throttled_ns[DN_THROTTLE_POOL_IOPS], 0);
+}
+
 static void strict_lends_no_idle_accounts_share(void **state)
 {
 	(void)state;
@@ -246,6 +258,7 @@ int main(void)
 		TEST(an_account_without_rivals_is_not_kept_to_the_narrow_window),
 		TEST(a_debtor_holds_nobody_up_and_can_be_excused),
 		TEST(the_pools_limit_binds_every_account_until_it_is_excused),
+		TEST(what_is_excused_is_no_debt_of_the_others),
 		TEST(strict_lends_no_idle_accounts_share),
 		POLICY_TEST(no_call_is_lost_among_many_threads, DN_POLICY_DRR),
 		POLICY_TEST(no_call_is_lost_among_many_threads, DN_POLICY_STRICT),
