@@ -213,7 +213,9 @@ def cache_loans_measure(bed: Testbed, cores: list[int]) -> list[Figure]:
 
     figures = loans_time(bed, "cache", idle, waking, has_cache)
     daemon = start(bed, bed.danaus, "balance")
-    time_until(lambda: busy.status()["cache"]["used_bytes"] >= 96 * MIB, "the whole file is cached")
+    time_until(
+        lambda: int(busy.status()["cache"]["used_bytes"]) >= 96 * MIB, "the whole file is cached"
+    )
     return [*figures, lapse_time(daemon, has_cache)]
 
 

@@ -124,3 +124,7 @@ def test_an_idle_pools_cache_is_lent_until_it_wakes_or_the_daemon_ends(
     end(daemon)
     await_cache(16)
     assert reader.process.poll() is None
+    # The next one clears what the last has left.
+    daemon = balance(site)
+    await_cache(48)
+    assert end(daemon, signal.SIGTERM) == 0

@@ -377,6 +377,8 @@ def test_a_lock_that_outlasts_exec_outlasts_a_fork_too(union: Union) -> None:
         fd = os.open("f", os.O_RDONLY)
         if not os.fork():
             os.lockf(fd, os.F_TEST, 0)
+        else:
+            os.wait()
     """
 
     assert "Errno" in union.pool.run(PYTHON, "-c", first, second, cwd=union.point).stderr

@@ -41,6 +41,8 @@ def test_a_plain_mount_shares_the_backends_root_with_other_clients(pool: Pool) -
         "image": None,
         "fuse": True,
         "state": "mounted",
+        "weight": 1,
+        **dict.fromkeys(["iops", "bandwidth_bytes", "quota_bytes"]),
     }
 
 

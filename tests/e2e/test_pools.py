@@ -33,6 +33,8 @@ def test_list_and_status_report_a_new_pools_settings(site: Site, backend: Backen
         "hang_timeout_s": 10,
         "pin_threads": False,
         "ipc": "host",
+        "scheduler": "drr",
+        **dict.fromkeys(["window", "iops", "bandwidth_bytes"]),
     }
     status = pool.status()
     assert site.report("pool", "list") == [settings]

@@ -29,7 +29,7 @@ for _ in range(int(sys.argv[2])): threading.Thread(target=read).start()
 
 
 def usage(pool: Pool, point: Path) -> Any:
-    return pool.mounts()[point]["usage"]
+    return pool.mounts(with_usage=True)[point]["usage"]
 
 
 def seconds_of(action: Callable[[], object]) -> float:
@@ -90,7 +90,7 @@ def test_a_pools_limit_is_divided_by_weight(
     ]
 
     def reads() -> list[int]:
-        mounts = pool.mounts()
+        mounts = pool.mounts(with_usage=True)
         return [mounts[point]["usage"]["bytes"] // 4096 for point in points]
 
     cause = "pool_" + limit[0][2:]
@@ -191,7 +191,7 @@ def test_terms_outlast_restarts_which_wait_for_no_limit(site: Site, dir_backend:
     point = pool.mount(*EXCLUSIVE, "--weight", "7", "--iops", "800", "--bandwidth", "4K")
 
     def terms_hold() -> None:
-        status, mount = pool.status(), pool.mounts()[point]
+        status, mount = pool.status(), pool.mounts(with_usage=True)[point]
         assert [status[key] for key in ("scheduler", "iops", "bandwidth_bytes", "window")] == [
             "fifo",
             9000,
@@ -236,7 +236,7 @@ def test_a_containers_root_and_volumes_share_its_limits(dir_pool: Pool) -> None:
     box.idle("other")
     box.danaus("stop", "limited")
     box.danaus("start", "limited")
-    mounts = dir_pool.mounts()
+    mounts = dir_pool.mounts(with_usage=True)
     ours = [mount for mount in mounts.values() if mount["weight"] == 3]
     assert [(mount["iops"], mount["bandwidth_bytes"]) for mount in ours] == [(5000, 8 * MIB)] * 2
     assert len({mount["usage"]["account"] for mount in ours}) == 1
@@ -250,7 +250,9 @@ def test_a_containers_iops_and_weight_take_effect(site: Site, dir_backend: Backe
     flags = "--weight", "255", "--iops", "200", "-v", "/volume:/volume:shared"
     script = "cd /volume; mkdir $(seq 100)"
     assert seconds_of(lambda: box.idle("heavy", *flags, before=script)) > 0.5 - SLACK_S
-    assert all(mount["usage"]["throttled_ms_by"]["iops"] for mount in pool.mounts().values())
+    assert all(
+        mount["usage"]["throttled_ms_by"]["iops"] for mount in pool.mounts(with_usage=True).values()
+    )
 
     light = pool.mount("--path", "/light", *EXCLUSIVE)
     assert seconds_of(lambda: pool.sh("dd if=/dev/zero of=f bs=1M count=2", light)) > 0.5 - SLACK_S

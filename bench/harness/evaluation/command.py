@@ -205,7 +205,8 @@ class Evaluation:
 
     def costs_run(self, context: Context) -> None:
         for system in self.systems:
-            brief = system.name in ("danaus", "FP/FP", "fuse-overlayfs")
+            named = len(self.options.systems) < len(SYSTEMS)
+            brief = named or system.name in ("danaus", "FP/FP", "fuse-overlayfs")
             if system.union and (brief or not self.plan.selective):
                 self.results.costs[system.name] = costs.measure(context, system)
                 self.save()

@@ -28,7 +28,8 @@ def canvas(width: int, height: int) -> str:
     return (
         f'set terminal svg size {width},{height} font "sans-serif,12" noenhanced '
         'background "white"\n'
-        'set encoding utf8\nset border 3 lc "#888888"\nset tics nomirror scale 0.5, 0 tc "#222222"\n'
+        'set encoding utf8\nset border 3 lc "#888888"\n'
+        'set tics nomirror scale 0.5, 0 tc "#222222"\n'
     )
 
 

@@ -38,8 +38,11 @@ class Pool:
     def umount(self, point: Path, *flags: Word) -> None:
         self.site.danaus("umount", self.name, point, *flags)
 
-    def mounts(self) -> dict[Path, Any]:
-        return {Path(mount["mount_point"]): mount for mount in self.site.report("mount", self.name)}
+    def mounts(self, with_usage: bool = False) -> dict[Path, Any]:
+        mounts = self.site.report("mount", self.name)
+        for mount in [] if with_usage else mounts:
+            del mount["usage"]
+        return {Path(mount["mount_point"]): mount for mount in mounts}
 
     def import_image(self, name: str, source: Path | None = None) -> str:
         """Without a source, the test image of that name. Returns the name."""

@@ -186,7 +186,11 @@ class Site:
             refusals = self._pools_destroy()
             for point in self.own_mounts:
                 self.run("umount", "--lazy", point)
-            complaints = refusals + sorted(self.traces())
+            # A helper that has been sent SIGKILL may not have had a core yet.
+            deadline = time.monotonic() + 2
+            while (traces := self.traces()) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            complaints = refusals + sorted(traces)
         finally:
             if complaints:
                 self.kill_everything()
