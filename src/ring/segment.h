@@ -47,6 +47,7 @@ struct dn_station {
 	_Atomic uint32_t staffed;		      /* if 0, ring the porter too */
 	/* Relaxed hints, which order nothing. */
 	_Atomic uint32_t lingering; /* a worker has yielded, and will look without being woken */
+	_Atomic uint32_t jobs;	    /* counts those that its workers have done */
 	_Atomic uint64_t crowded_until; /* nobody yields here before then */
 };
 

@@ -153,6 +153,7 @@ static void worker_serve(struct dn_crew *crew, uint32_t index)
 
 	bool brisk = dn_poller_consider(crew, client_cpu, began_ns);
 
+	atomic_fetch_add_explicit(&crew->station->jobs, 1, memory_order_relaxed);
 	dn_buffer_wake(server, index);
 	if (brisk && client_cpu == crew->cpu && !crew_has_work(crew))
 		worker_linger(crew);

@@ -66,21 +66,27 @@ static inline void dn_chime_sound(struct dn_ring_segment *segment, uint32_t chim
 
 /* Offers the core to the other end, which is cheaper than sleeping and being woken. But beside a
  * busy program each yield forfeits a time slice, so one that took that long stops all yielding on
- * the core for long enough to make the loss negligible. Returns false while it is stopped. */
+ * the core for long enough to make the loss negligible. Time in which the station served others
+ * was not lost: many clients take turns by yielding. Returns false while it is stopped. */
 static inline bool dn_station_yield(struct dn_station *station)
 {
 	const uint64_t slice_ns = DN_MILLISECOND, pause_max_ns = 500 * DN_MILLISECOND;
+	const uint64_t turn_ns = 50 * DN_MICROSECOND;
 	uint64_t start = dn_rough_ns();
 
 	/* A time in the past wraps round to a large difference. */
 	if (atomic_load_explicit(&station->crowded_until, memory_order_relaxed) - start <=
 	    pause_max_ns)
 		return false;
+
+	uint32_t jobs = atomic_load_explicit(&station->jobs, memory_order_relaxed);
+
 	dn_sys(SYS_sched_yield, 0);
+	jobs = atomic_load_explicit(&station->jobs, memory_order_relaxed) - jobs;
 
 	uint64_t away_ns = dn_rough_ns() - start;
 
-	if (away_ns > slice_ns)
+	if (away_ns > slice_ns + jobs * turn_ns)
 		atomic_store_explicit(&station->crowded_until,
 				      start + dn_min(32 * away_ns, pause_max_ns),
 				      memory_order_relaxed);
