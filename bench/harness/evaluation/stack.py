@@ -105,8 +105,15 @@ class Stack:
             return
         cpus = sorted(self.share.cpus)
         self.cpus = {cpus[self.share.number % len(cpus)]} if pinned else set(cpus)
+        daemons = set()
+        if self.pool:  # Its new threads follow its cpuset, and not their creators.
+            resize = "pool", "resize", self.pool.name, "--cpus", cpu_list(self.cpus)
+            command(self.pool.danaus, *resize, "--share-cpus")
+            status = self.pool.status()
+            for pid in status["service"]["pid"], status["supervisor"]["pid"]:
+                daemons |= set(map(int, os.listdir(f"/proc/{pid}/task")))
         before, self.affinities = self.affinities, {}
-        for tid in self.group.threads():
+        for tid in set(self.group.threads()) - daemons:
             with suppress(ProcessLookupError):
                 self.affinities[tid] = os.sched_getaffinity(tid)
                 os.sched_setaffinity(tid, self.cpus if pinned else before.get(tid, self.cpus))
