@@ -22,7 +22,6 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 				       const struct dn_cache_config *config)
 {
 	struct dn_cache *cache = calloc(1, sizeof(*cache));
-	pthread_condattr_t monotonic;
 
 	if (!cache || cache_bounce_init(&cache->bounces) < 0) {
 		free(cache);
@@ -41,10 +40,7 @@ static struct dn_cache *cache_allocate(struct dn_layer *backend,
 	pthread_cond_init(&cache->progress, NULL);
 	pthread_mutex_init(&cache->leases.lock, NULL);
 	pthread_cond_init(&cache->leases.gone, NULL);
-	pthread_condattr_init(&monotonic);
-	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-	pthread_cond_init(&cache->flusher_work, &monotonic);
-	pthread_condattr_destroy(&monotonic);
+	pthread_cond_init(&cache->flusher_work, NULL);
 	cache_crew_init(&cache->readers, "dn-read-ahead");
 	cache_crew_init(&cache->writers, "dn-write-back");
 	return cache;

@@ -197,7 +197,7 @@ static uint64_t history(const struct node *node, uint64_t page, uint64_t max)
 static struct window window_plan(const struct node *node, uint64_t first, uint64_t end,
 				 uint64_t domain)
 {
-	uint64_t max = dn_min(dn_min(WINDOW_MAX_PAGES, node->cache->pool.frame_count / 16),
+	uint64_t max = dn_min(dn_min(WINDOW_MAX_PAGES, node->cache->pool.frame_count / 8),
 			      dn_account_read_ahead(dn_account_current()) / DN_PAGE_BYTES);
 	uint64_t ahead = WINDOW_GROWTH * history(node, first, max / WINDOW_GROWTH);
 
@@ -214,7 +214,7 @@ static struct window window_plan(const struct node *node, uint64_t first, uint64
 	return (struct window){
 		.next = first,
 		.end = dn_min(stop, file_end),
-		.ask = ahead >= DN_BLOCK_PAGES && stop < file_end ? end + ahead / 2 : NO_PAGE,
+		.ask = ahead >= DN_BLOCK_PAGES && stop < file_end ? end + ahead / 4 : NO_PAGE,
 		.domain = domain,
 	};
 }

@@ -182,6 +182,51 @@ static bool domain_has_segment(const struct pool *pool, uint64_t domain)
 	return false;
 }
 
+/* Counts the domain's segments, and those of them that are at least half free. */
+static uint32_t domain_count(const struct pool *pool, uint64_t domain, uint32_t *roomy)
+{
+	uint32_t count = *roomy = 0;
+
+	for (uint32_t slot = 0; slot < pool->arena->index->segment_slots; slot++) {
+		const struct segment *segment = &pool->arena->segments[slot];
+
+		count += segment_serves(segment, pool, domain, 0);
+		*roomy += segment_serves(segment, pool, domain, segment_frames(pool) / 2);
+	}
+	return count;
+}
+
+/* A failure is left for whoever comes to need the segment to find. */
+static void growth_run(struct crew_job *job)
+{
+	struct pool *pool = DN_CONTAINER(job, struct pool, growth);
+	DN_GUARD(&pool->arena->lock);
+	uint64_t domain = pool->growing_domain;
+	uint32_t roomy;
+	int slot = slot_find(pool, domain);
+
+	job->run = NULL;
+	domain_count(pool, domain, &roomy);
+	if (roomy < 2 && slot >= 0 && pool->arena->segments[slot].state == SEGMENT_EMPTY)
+		segment_replace(pool, slot, domain);
+}
+
+/* Clearing a segment takes milliseconds. So when a domain that has filled one begins another, the
+ * next is made meanwhile. */
+static void growth_consider(struct pool *pool, const struct frames *taken)
+{
+	const struct segment *segment = frame_segment(pool, taken->numbers[0]);
+	uint32_t roomy;
+
+	if (segment->free_count + taken->count < segment_frames(pool) || pool->growth.run ||
+	    pool->share->slots >= share_slots_max(pool->arena, pool->share) ||
+	    domain_count(pool, segment->domain, &roomy) < 2 || roomy > 1)
+		return;
+	pool->growth.run = growth_run;
+	pool->growing_domain = segment->domain;
+	cache_crew_submit(&cache_of(pool)->writers, &pool->growth);
+}
+
 /* A writer that has had its portion waits for its own write-back, if that can help. */
 static enum vigour vigour_most(const struct pool *pool, uint64_t domain)
 {
@@ -221,6 +266,7 @@ static int frames_find(struct pool *pool, uint64_t domain, uint32_t count, struc
 			return -EAGAIN;
 		}
 	}
+	growth_consider(pool, frames);
 	return 0;
 }
 

@@ -16,6 +16,7 @@
 #include "common/keeper.h"
 #include "common/region.h"
 #include "common/table.h"
+#include "libservices/cache/crew.h"
 #include "libservices/cache/lingering.h"
 #include "libservices/layer.h"
 #include "libservices/lender.h"
@@ -125,6 +126,8 @@ struct pool {
 	uint32_t recent[64]; /* by a hash of the domain: the slot that it last took from */
 	uint64_t used_frames;
 	uint64_t reserved_bytes;
+	struct crew_job growth; /* makes a domain's next segment; run is NULL unless it is due */
+	uint64_t growing_domain;
 };
 
 struct dn_arena {

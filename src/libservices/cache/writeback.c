@@ -60,9 +60,15 @@ static void round_run(struct dn_cache *cache, struct round *round, bool durable)
 	pthread_cond_broadcast(&cache->progress);
 }
 
+/* Late, because much is deleted within seconds, as a database's log is, and need never be sent. */
+static uint64_t crowded_pages(const struct dn_cache *cache)
+{
+	return cache->dirty_limit / 4 * 3;
+}
+
 static bool is_crowded(const struct dn_cache *cache)
 {
-	return cache->pool.dirty_pages > cache->dirty_limit / 2 ||
+	return cache->pool.dirty_pages > crowded_pages(cache) ||
 	       cache->dirty.count > cache->dirty_nodes_max / 2;
 }
 
@@ -109,10 +115,8 @@ static void flusher_round(struct dn_cache *cache, uint64_t until_ns)
 
 static void flusher_sleep(struct dn_cache *cache, uint64_t until_ns)
 {
-	struct timespec until = {(time_t)(until_ns / DN_NS_PER_S), (long)(until_ns % DN_NS_PER_S)};
-
 	cache->flusher_timed = true;
-	pthread_cond_timedwait(&cache->flusher_work, &cache->lock, &until);
+	dn_cond_wait_until(&cache->flusher_work, &cache->lock, until_ns);
 	cache->flusher_timed = false;
 }
 
@@ -172,7 +176,7 @@ void cache_writeback_schedule(struct node *node)
 bool cache_writeback_charge(struct node *node, uint64_t pages)
 {
 	struct dn_cache *cache = node->cache;
-	uint64_t before = cache->pool.dirty_pages, half = cache->dirty_limit / 2;
+	uint64_t before = cache->pool.dirty_pages, crowd = crowded_pages(cache);
 
 	if (!node->file.dirty)
 		node->file.writer = node->account;
@@ -184,7 +188,7 @@ bool cache_writeback_charge(struct node *node, uint64_t pages)
 			return false;
 	} while (!atomic_compare_exchange_weak(&cache->pool.dirty_pages, &before, before + pages));
 	cache->pool.dirty_pages_of[node->file.writer] += pages;
-	if (before <= half && before + pages > half) {
+	if (before <= crowd && before + pages > crowd) {
 		DN_GUARD(&cache->lock);
 
 		pthread_cond_signal(&cache->flusher_work);
