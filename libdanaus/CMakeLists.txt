@@ -7,7 +7,7 @@ add_library(dn_front OBJECT
   core/lifecycle.c core/listing.c core/mountinfo.c core/names.c core/nodes.c core/open.c core/own.c
   core/places.c core/private.c core/real.c core/scratch.c core/seek.c core/serve.c core/session.c
   core/storage.c core/survey.c core/table.c core/transfer.c core/walk.c core/xattrs.c core/locks.c
-  core/affinity.c core/landlock.c core/shared.c
+  core/affinity.c core/landlock.c core/shared.c core/trace.c
   ../src/ring/client.c ../src/ring/pages.c ../src/ring/view.c)
 target_link_libraries(dn_front PUBLIC dn_freestanding)
 

@@ -54,6 +54,23 @@ static void end(struct dn_operation *operation, long last)
 	operation->state = DN_OPERATION_ENDED;
 }
 
+/* Ends one that has not gone by way of the dispatcher. */
+static void end_served(struct dn_operation *operation, long last, enum dn_count kind)
+{
+	dn_session_count(kind);
+	end(operation, last);
+	if (operation->trace.node)
+		dn_trace_end(&operation->trace, operation->result,
+			     kind == DN_COUNT_BY_RING ? DN_SERVED_BY_RING : 0);
+}
+
+static long number_of(const struct danaus_request *request)
+{
+	if (is_sync(request))
+		return SYS_fsync;
+	return request->op == DANAUS_OP_READ ? SYS_pread64 : SYS_pwrite64;
+}
+
 void dn_operation_begin(struct dn_operation *operation, const struct danaus_request *request)
 {
 	bool complete = false;
@@ -64,13 +81,14 @@ void dn_operation_begin(struct dn_operation *operation, const struct danaus_requ
 	operation->file = dn_host.mode == DN_MODE_OFF ? NULL : dn_table_get(request->fd);
 	if (operation->file && !suits_ring(request, operation->file))
 		drop_file(operation);
+	operation->trace.node = 0;
+	if (operation->file && dn_unlikely(dn_trace_may_be_wanted()))
+		operation->trace = dn_trace_begin(number_of(request), request->fd, NULL);
 	if (operation->file && request->op == DANAUS_OP_READ)
 		operation->done = dn_cache_read(operation->file->node, request->offset,
 						request->buffer, request->size, &complete);
-	if (complete) {
-		dn_session_count(false);
-		end(operation, 0);
-	}
+	if (complete)
+		end_served(operation, 0, DN_COUNT_READ_HIT);
 }
 
 static long call_for_rest(const struct danaus_request *request, size_t done)
@@ -134,12 +152,10 @@ static int post(struct dn_operation *operation, uint32_t chime)
 static void land(struct dn_operation *operation, long last)
 {
 	dn_call_end(&operation->call);
-	if (last == DN_HAND_OVER) {
+	if (last == DN_HAND_OVER)
 		dn_operation_run(operation);
-	} else {
-		dn_session_count(true);
-		end(operation, last);
-	}
+	else
+		end_served(operation, last, DN_COUNT_BY_RING);
 }
 
 bool dn_operation_launch(struct dn_operation *operation, uint32_t chime)

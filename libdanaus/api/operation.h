@@ -8,6 +8,7 @@
 #include "api/api.h"
 #include "core/session.h"
 #include "core/table.h"
+#include "core/trace.h"
 
 enum dn_operation_state {
 	DN_OPERATION_WAITING,
@@ -24,6 +25,7 @@ struct dn_operation {
 	size_t asked;	      /* bytes, by the request in flight */
 	int64_t result;	      /* once it has ended */
 	struct dn_ring_call call;
+	struct dn_trace trace; /* its node is 0 unless it is traced */
 };
 
 /* Leaves it waiting, or ended if the cache had it all. */

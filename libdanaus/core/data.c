@@ -215,7 +215,7 @@ long dn_serve_pread(const struct dn_syscall *call)
 		size = dn_cache_read(node, offset, buffer, size, &complete);
 	if (!complete)
 		return serve_flat(call, true, false);
-	dn_session_count(false);
+	dn_session_count(DN_COUNT_READ_HIT);
 	return (long)size;
 }
 

@@ -8,6 +8,7 @@
 #include "core/private.h"
 #include "core/real.h"
 #include "core/serve.h"
+#include "core/trace.h"
 
 struct rule {
 	dn_server *server; /* or NULL: it always goes to the kernel */
@@ -344,8 +345,40 @@ static inline enum dn_verdict follow(struct dn_syscall *call, const struct rule 
 	return DN_ANSWERED;
 }
 
+static __attribute__((noinline)) enum dn_verdict follow_traced(struct dn_syscall *call)
+{
+	const struct rule *rule = rule_of(call->number);
+	bool is_close = call->number == SYS_close;
+
+	/* Calls that change the process are not traced, and a vfork child may touch nothing. */
+	if (!rule->server || !(rule->descriptors || rule->paths || is_close) ||
+	    dn_host.mode == DN_MODE_OFF || dn_host_is_vfork_child())
+		return follow(call, rule);
+
+	int fd = is_close ? (int)call->args[0] : -1;
+
+	if (rule->descriptors)
+		fd = (int)call->args[__builtin_ctz(rule->descriptors)];
+
+	struct dn_trace trace = dn_trace_begin(
+		call->number, fd,
+		rule->paths ? path_at(call, rule, __builtin_ctz(rule->paths)) : NULL);
+	uint8_t outer = dn_served;
+
+	dn_served = 0;
+
+	enum dn_verdict verdict = follow(call, rule);
+
+	if (verdict == DN_ANSWERED)
+		dn_trace_end(&trace, call->number, dn_served);
+	dn_served = outer;
+	return verdict;
+}
+
 enum dn_verdict dn_front_dispatch(struct dn_syscall *call)
 {
+	if (dn_unlikely(dn_trace_may_be_wanted()))
+		return follow_traced(call);
 	return follow(call, rule_of(call->number));
 }
 

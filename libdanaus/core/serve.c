@@ -51,7 +51,8 @@ long dn_serve_finish(const struct dn_target *target, long result, const char *pa
 	long settled = result >= 0 ? result : settle(&target->mount, result);
 
 	if (settled != DN_HAND_OVER)
-		dn_session_count(target->found.was_asked);
+		dn_session_count(target->found.was_asked ? DN_COUNT_BY_RING
+							 : DN_COUNT_METADATA_HIT);
 	else if (target->mount.id)
 		dn_explain(reason_for(target, result), path, fd);
 	return settled;

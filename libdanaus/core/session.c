@@ -29,6 +29,7 @@ enum {
 };
 
 struct dn_session dn_session;
+_Thread_local uint8_t dn_served __attribute__((tls_model("initial-exec")));
 
 /* The signals that were blocked for the call that holds each buffer. */
 static uint64_t blocked_for[DN_BUFFERS_MAX];
@@ -433,6 +434,7 @@ long dn_call_send(struct dn_ring_call *call)
 {
 	int result = dn_ring_call(&dn_session.client, call);
 
+	dn_served |= DN_SERVED_BY_RING;
 	return result < 0 ? result : call->reply.result;
 }
 

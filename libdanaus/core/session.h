@@ -75,17 +75,34 @@ struct dn_question {
 
 long dn_ask(struct dn_question *question);
 
+/* What has become of the thread's present call. Only a trace clears it, and reads it. */
+enum {
+	DN_SERVED_COUNTED = 1,
+	DN_SERVED_BY_RING = 2,
+};
+extern _Thread_local uint8_t dn_served __attribute__((tls_model("initial-exec")));
+
+enum dn_count {
+	DN_COUNT_METADATA_HIT,
+	DN_COUNT_READ_HIT,
+	DN_COUNT_BY_RING,
+};
+
 /* Counts a call that was served: wholly from the cache, or else with the ring's help. */
-static inline void dn_session_count(bool by_ring)
+static inline void dn_session_count(enum dn_count kind)
 {
-	/* Threads' stacks lie far apart, so this keeps a thread to one shard without any TLS. */
+	/* Threads' stacks lie far apart, so this keeps a thread to one shard. */
 	uint32_t stack = (uint32_t)dn_mix((uintptr_t)__builtin_frame_address(0) >> 20);
 	uint32_t shard = (uint32_t)((uint64_t)stack * DN_HIT_SHARDS >> 32);
 	struct dn_session_page *page = dn_session.page;
 
+	dn_served |= DN_SERVED_COUNTED;
+	if (!page)
+		return;
+
+	_Atomic uint64_t *counts[] = {&page->hits[shard].count, &page->hits[shard].reads,
+				      &page->hits[shard].ring};
+
 	/* Relaxed: it is only a statistic. */
-	if (page)
-		atomic_fetch_add_explicit(by_ring ? &page->hits[shard].ring
-						  : &page->hits[shard].count,
-					  1, memory_order_relaxed);
+	atomic_fetch_add_explicit(counts[kind], 1, memory_order_relaxed);
 }

@@ -79,7 +79,7 @@ static void account(long result)
 	if (result == DN_HAND_OVER)
 		dn_explain(DN_REASON_KERNEL_COPY, NULL, -1);
 	else
-		dn_session_count(true);
+		dn_session_count(DN_COUNT_BY_RING);
 }
 
 /* Reads on from byte number done, and returns the new total. */
@@ -167,7 +167,7 @@ long dn_transfer_read(const struct dn_file *file, const struct dn_transfer *tran
 		if (got < size)
 			break;
 	}
-	dn_session_count(was_asked);
+	dn_session_count(was_asked ? DN_COUNT_BY_RING : DN_COUNT_READ_HIT);
 	return (long)done;
 }
 

@@ -7,6 +7,10 @@
 #include "common/cleanup.h"
 #include "common/util.h"
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
 #define HUGE_PAGE_BYTES (2 * DN_MIB)
 
 static int map_aligned(struct dn_region *region, int *fd, size_t size, int protection)
@@ -54,6 +58,14 @@ int dn_region_create(struct dn_region *region, const char *name, size_t size,
 		dn_region_close(region);
 	}
 	return status;
+}
+
+/* The kernel collapses no range that is wholly a hole. */
+int dn_region_collapse(const struct dn_region *region)
+{
+	for (size_t at = 0; at < region->size; at += HUGE_PAGE_BYTES)
+		((volatile char *)region->base)[at] = 0;
+	return madvise(region->base, region->size, MADV_COLLAPSE) < 0 ? -errno : 0;
 }
 
 int dn_region_open(struct dn_region *region, int fd, enum dn_region_kind kind)

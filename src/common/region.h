@@ -25,3 +25,6 @@ int dn_region_create(struct dn_region *region, const char *name, size_t size,
 int dn_region_open(struct dn_region *region, int fd, enum dn_region_kind kind);
 
 void dn_region_close(struct dn_region *region);
+
+/* Puts a region that holds nothing yet on huge pages. Returns 0 or -errno. */
+int dn_region_collapse(const struct dn_region *region);

@@ -1,4 +1,4 @@
-/* Strings that may be absent, which is NULL. */
+/* Values that may be absent. Such a string is NULL. */
 #pragma once
 
 #include <jansson.h>
@@ -8,6 +8,12 @@
 static inline bool dn_texts_equal(const char *a, const char *b)
 {
 	return a && b ? !strcmp(a, b) : a == b;
+}
+
+/* 0 unless object has an integer under key. */
+static inline json_int_t dn_json_number(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
 }
 
 /* Borrowed from object. Absent unless that has a string under key. */

@@ -15,6 +15,7 @@ struct dn_backend_config {
 	const char *id;
 	const char *keyring;
 	const char *fs;
+	const char *args;    /* further options for libcephfs, as in $CEPH_ARGS; may hold a key */
 	const char *session; /* a secret: whoever knows it can evict us */
 };
 

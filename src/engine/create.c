@@ -27,6 +27,18 @@ static int dirs_make(const char *path, mode_t mode, const char *variable, struct
 	return 0;
 }
 
+/* One that cannot be listed is left for making the pool's directory to explain. */
+static int room_check(struct dn_error *error)
+{
+	json_auto_t *names = NULL;
+
+	if (dn_pools_list(&names, NULL) < 0 || json_array_size(names) < DN_POOLS_MAX)
+		return 0;
+	return dn_fail(error, -EMFILE,
+		       "there are %d pools, which is the most; destroy one, or use another $%s",
+		       DN_POOLS_MAX, DN_STATE_VARIABLE);
+}
+
 /* Takes the name, under the pool's lock. */
 static int name_claim(struct dn_pool *pool, struct dn_error *error)
 {
@@ -119,7 +131,7 @@ int dn_pool_create(struct dn_pool *pool, const char *cgroup_parent, struct dn_er
 		return dn_fail(error, -EILSEQ, "$%s and $%s must be UTF-8; rename the directory",
 			       DN_STATE_VARIABLE, DN_RUNTIME_VARIABLE);
 	if (!status)
-		status = dn_pool_choose_cgroups(pool, cgroup_parent, error);
+		status = room_check(error) ?: dn_pool_choose_cgroups(pool, cgroup_parent, error);
 	if (!status)
 		status = backend_choose(pool, &choices, error);
 	if (!status)

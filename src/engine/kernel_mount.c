@@ -17,7 +17,6 @@
 #include "engine/pathname.h"
 #include "fuse/server.h"
 
-#define SOURCE_PREFIX "danaus:"
 #define HELPER "fusermount3"
 #define NO_FUSE_REMEDY "or use --no-fuse, for linked programs only"
 
@@ -38,7 +37,7 @@ static void mount_visit(void *context, const struct dn_mountinfo *mount)
 		return;
 	snprintf(seen->top_source, sizeof(seen->top_source), "%s (%s)", mount->source, mount->type);
 	seen->covered = strcmp(mount->type, "fuse." DN_FUSE_SUBTYPE) ||
-			strcmp(mount->source, dn_pathname(SOURCE_PREFIX "%s", seen->pool).text);
+			strcmp(mount->source, dn_pathname(DN_SOURCE_PREFIX "%s", seen->pool).text);
 	if (!seen->covered)
 		seen->dev = mount->dev;
 }
@@ -54,6 +53,14 @@ static struct sighting mounts_search(const char *pool, const char *point)
 dev_t dn_kernel_mount_find(const char *pool, const char *point)
 {
 	return mounts_search(pool, point).dev;
+}
+
+struct dn_pathname dn_kernel_mount_pool(const char *point)
+{
+	struct dn_pathname pool = {""};
+
+	sscanf(mounts_search("", point).top_source, DN_SOURCE_PREFIX "%127s", pool.text);
+	return pool;
 }
 
 int dn_kernel_mount_check(const char *point, struct dn_error *error)
@@ -112,9 +119,9 @@ static int helper_run(const char *const *argv, int socket, struct dn_error *comp
 static int helper_mount(const struct dn_kernel_mount_spec *wanted, const char *options,
 			struct dn_error *error)
 {
-	struct dn_pathname all =
-		dn_pathname("%s,noatime,%s,subtype=" DN_FUSE_SUBTYPE ",fsname=" SOURCE_PREFIX "%s",
-			    options, wanted->read_only ? "ro" : "rw", wanted->pool);
+	struct dn_pathname all = dn_pathname(
+		"%s,noatime,%s,subtype=" DN_FUSE_SUBTYPE ",fsname=" DN_SOURCE_PREFIX "%s", options,
+		wanted->read_only ? "ro" : "rw", wanted->pool);
 	const char *argv[] = {HELPER, "-o", all.text, "--", wanted->point, NULL};
 	struct dn_error complaint;
 	int sockets[2], device = -1;
@@ -155,7 +162,7 @@ static int privileged_mount(const struct dn_kernel_mount_spec *wanted, struct dn
 	snprintf(options, sizeof(options), "fd=%d,rootmode=%o,user_id=%u,group_id=%u,%s", device,
 		 S_IFDIR, getuid(), getgid(), DN_FUSE_OPTIONS);
 	/* Neither nosuid nor nodev: these are containers' roots. */
-	if (mount(dn_pathname(SOURCE_PREFIX "%s", wanted->pool).text, wanted->point,
+	if (mount(dn_pathname(DN_SOURCE_PREFIX "%s", wanted->pool).text, wanted->point,
 		  "fuse." DN_FUSE_SUBTYPE, MS_NOATIME | (wanted->read_only ? MS_RDONLY : 0),
 		  options) < 0)
 		return dn_fail(error, -errno,

@@ -9,6 +9,9 @@
 #include <sys/types.h>
 
 #include "common/error.h"
+#include "engine/pathname.h"
+
+#define DN_SOURCE_PREFIX "danaus:"
 
 struct dn_kernel_mount_spec {
 	const char *pool;
@@ -25,6 +28,9 @@ int dn_kernel_mount(const struct dn_kernel_mount_spec *wanted, dev_t *dev, struc
 
 /* The device number of the pool's mount at point, or 0. */
 dev_t dn_kernel_mount_find(const char *pool, const char *point);
+
+/* The pool whose mount is on top at point; empty if there is none. */
+struct dn_pathname dn_kernel_mount_pool(const char *point);
 
 /* Succeeds too if there is no such mount. Gives -EBUSY if it is in use, unless detach. */
 int dn_kernel_unmount(const char *pool, const char *point, dev_t dev, bool detach,

@@ -18,6 +18,7 @@
 #define DN_SUPERVISOR_FILE "libexec/danaus-supervisor"
 #define DN_SERVICE_FILE "libexec/danaus-service"
 #define DN_IMPORT_FILE "libexec/danaus-import"
+#define DN_PROBE_FILE "libexec/danaus-probe"
 #define DN_PRELOAD_FILE "lib/libdanaus-preload.so"
 
 /* Both are resolved, and short enough for any of the names above. */

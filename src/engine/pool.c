@@ -1,5 +1,6 @@
 #include "engine/pool.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
@@ -153,6 +154,35 @@ int dn_pool_save(const struct dn_pool *pool, struct dn_error *error)
 
 	return dn_store_write(dn_pool_state_file(pool, DN_POOL_CONFIG).text,
 			      whole ? json_incref(json) : NULL, error);
+}
+
+static int entry_is_pool(const struct dirent *entry)
+{
+	return dn_name_valid(entry->d_name);
+}
+
+int dn_pools_list(json_t **names, struct dn_error *error)
+{
+	struct dn_places places;
+	struct dirent **entries = NULL;
+	int status = dn_places_find(&places, error);
+
+	if (status < 0)
+		return status;
+
+	struct dn_pathname dir = dn_pathname("%s/pools", places.state.text);
+	int count = scandir(dir.text, &entries, entry_is_pool, alphasort);
+
+	if (count < 0 && errno != ENOENT)
+		return dn_fail(error, -errno, "cannot read %s: %m; check $%s", dir.text,
+			       DN_STATE_VARIABLE);
+	*names = json_array();
+	for (int i = 0; i < count; i++) {
+		json_array_append_new(*names, json_string(entries[i]->d_name));
+		free(entries[i]);
+	}
+	free(entries);
+	return 0;
 }
 
 int dn_pool_open(struct dn_pool *pool, const char *name, struct dn_error *error)

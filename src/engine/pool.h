@@ -13,6 +13,10 @@
 #include "engine/store.h"
 #include "engine/terms.h"
 
+enum {
+	DN_POOLS_MAX = 4096 /* of one state directory */
+};
+
 enum dn_limit {
 	DN_LIMIT_CPUS,
 	DN_LIMIT_MEMORY,
@@ -83,6 +87,9 @@ struct dn_pathname dn_pool_runtime_file(const struct dn_pool *pool, const char *
 int dn_pool_locate(struct dn_pool *pool, const char *name, struct dn_error *error);
 int dn_pool_load(struct dn_pool *pool, struct dn_error *error);
 int dn_pool_save(const struct dn_pool *pool, struct dn_error *error);
+
+/* The names in the state directory, sorted, which the caller owns. Some may have no pool. */
+int dn_pools_list(json_t **names, struct dn_error *error);
 
 /* Locates and loads. */
 int dn_pool_open(struct dn_pool *pool, const char *name, struct dn_error *error);

@@ -15,6 +15,7 @@
 
 #include "fuse/killed.h"
 #include "fuse/locks.h"
+#include "fuse/observe.h"
 #include "fuse/registrar.h"
 #include "ring/borrow.h"
 #include "service/files/handles.h"
@@ -46,7 +47,13 @@ static _Thread_local struct serving {
 	struct fuse_session *session;
 	fuse_req_t request;
 	int32_t backing; /* for the reply to an open */
+	struct dn_fuse_sighting sighting;
 } serving;
+
+static dn_node_id node_of(fuse_ino_t id)
+{
+	return id == FUSE_ROOT_ID ? serving.mount->described.root : id & ~RENEWED;
+}
 
 static bool caller_in_group(struct dn_call *call, uint32_t gid)
 {
@@ -86,13 +93,16 @@ void dn_fuse_serve(struct dn_fuse_mount *mount, struct fuse_session *session,
 	    header->opcode != FUSE_INIT && header->opcode != FUSE_INTERRUPT)
 		dn_kernel_count_request(mount->files, header->opcode == FUSE_READ);
 	dn_fuse_errand_begin(&errand, &serving.call, fuse_session_fd(session), header);
+	dn_fuse_observe_begin(&serving.sighting, header);
 	fuse_session_process_buf(session, message);
 	dn_fuse_errand_end(&errand);
 	dn_call_finish(&serving.call);
+	dn_fuse_observe_end(&serving.sighting, &serving.call, node_of(header->nodeid));
 }
 
 void dn_fuse_reply_amend(struct iovec *parts, int count)
 {
+	dn_fuse_observe_reply(&serving.sighting, parts, count);
 	if (!serving.backing)
 		return;
 
@@ -115,11 +125,6 @@ static struct dn_call *call_of(fuse_req_t request)
 struct dn_call *dn_fuse_call(fuse_req_t request)
 {
 	return call_of(request);
-}
-
-static dn_node_id node_of(fuse_ino_t id)
-{
-	return id == FUSE_ROOT_ID ? serving.mount->described.root : id & ~RENEWED;
 }
 
 static struct dn_file_ref file_of(fuse_ino_t id, const struct fuse_file_info *file)

@@ -76,6 +76,10 @@ enum dn_op {
 			    DN_LOCK_QUEUED */
 	DN_OP_TEST_LOCK, /* handle, [struct dn_file_lock] -> its size, [the one in its way] */
 
+	/* Only while the segment is_traced. mode (a system call's number), flags (not 0 if the ring
+	 * helped), node (or 0), offset (its result), size (how long it took, roughly), [path] */
+	DN_OP_TRACE,
+
 	DN_OP_COUNT
 };
 

@@ -91,6 +91,7 @@ struct dn_ring_segment {
 	_Atomic uint32_t is_refused; /* nobody will answer here again; see dn_rescue_request */
 	_Atomic struct dn_route routes[DN_CPUS_MAX];
 	_Atomic uint32_t reroutings; /* moves after the pool's cores have changed */
+	_Atomic uint32_t is_traced;  /* follow each call with a DN_OP_TRACE */
 	/* The bell of the thread that staffs stations. */
 	alignas(DN_CACHE_LINE) _Atomic uint32_t porter;
 	/* Bells for clients that wait for any of several replies. Strangers may share one. */

@@ -19,6 +19,7 @@ struct dn_session_page {
 	struct {
 		alignas(DN_CACHE_LINE) _Atomic uint64_t count; /* wholly from the cache */
 		_Atomic uint64_t ring;			       /* with the ring's help */
+		_Atomic uint64_t reads;			       /* hits too, and not in count */
 	} hits[DN_HIT_SHARDS];
 
 	/* Nodes that are open for reading without a handle; 0 in a free slot.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "service/insight/tally.h"
 
 static void tab_collect(void *sched, dn_account account, struct dn_work work)
 {
@@ -12,7 +13,7 @@ static void tab_collect(void *sched, dn_account account, struct dn_work work)
 int dn_accounts_start(struct dn_service *service, struct dn_error *error)
 {
 	service->sched = dn_sched_create(&service->pool.config.sched);
-	if (!service->sched)
+	if (!service->sched || dn_tally_start() < 0)
 		return dn_fail(error, -ENOMEM, "out of memory");
 	dn_account_set_collector(tab_collect, service->sched);
 	return 0;
@@ -69,6 +70,7 @@ void dn_accounts_leave(struct dn_instance *instance)
 	if (!partner_find(instance)) {
 		dn_sched_close(instance->service->sched, instance->account);
 		dn_arena_dismiss(instance->service->arena, instance->account);
+		dn_tally_close(instance->account);
 	}
 	dn_accounts_set_excused(instance, false);
 }

@@ -24,6 +24,9 @@ static const struct request {
 	bool before_ready;
 } requests[] = {
 	{"status", dn_request_status, true},
+	{"activity", dn_request_activity, false},
+	{"processes", dn_request_processes, false},
+	{"trace", dn_request_trace, false},
 	{"mount", dn_request_mount, false},
 	{"mount-withdraw", dn_request_mount_withdraw, false},
 	{"umount-begin", dn_request_umount_begin, false},

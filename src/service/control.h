@@ -37,7 +37,8 @@ dn_request_handler dn_request_status, dn_request_mount, dn_request_mount_withdra
 	dn_request_write_back, dn_request_drain, dn_request_service_add, dn_request_service_remove,
 	dn_request_take_over, dn_request_container_add, dn_request_container_get,
 	dn_request_container_list, dn_request_container_remove, dn_request_check,
-	dn_request_flatten, dn_request_warm;
+	dn_request_flatten, dn_request_warm, dn_request_activity, dn_request_processes,
+	dn_request_trace;
 
 /* The connection has ended, perhaps halfway through unmounting. */
 void dn_request_umount_abandon(struct dn_connection *connection);

@@ -94,6 +94,7 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 		.id = config->id,
 		.keyring = config->keyring,
 		.fs = config->fs,
+		.args = config->args,
 		.session = config->session,
 		.dentries_max = dn_memory_for_dentries(&pool, &fs->config),
 		.create = !patient,
@@ -110,6 +111,7 @@ static int backend_open(struct dn_fs *fs, bool patient, struct dn_error *error)
 
 	struct dn_layer *bare = backend;
 
+	fs->ceph_client = config->ceph ? dn_ceph_client_id(bare) : 0;
 	if (dn_watched_wrap(&backend) < 0)
 		return dn_fail(error, -ENOMEM, "out of memory");
 	backend->realm = fs->number;

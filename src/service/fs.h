@@ -29,6 +29,7 @@ struct dn_fs {
 	struct dn_layer *backend;
 	struct dn_cache *cache;
 	struct dn_owner owner;
+	uint64_t ceph_client; /* the number by which the cluster knows its session, or 0 */
 
 	/* Guarded by the service's lock. */
 	enum dn_fs_state state;

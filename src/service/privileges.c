@@ -43,7 +43,8 @@ static bool grant_covers(const struct grant *grant, const struct dn_backend_conf
 	if (!has->ceph)
 		return dn_path_within(wanted->path, has->path);
 	return dn_texts_equal(has->conf, wanted->conf) && dn_texts_equal(has->id, wanted->id) &&
-	       dn_texts_equal(has->keyring, wanted->keyring);
+	       dn_texts_equal(has->keyring, wanted->keyring) &&
+	       dn_texts_equal(has->args, wanted->args);
 }
 
 static bool any_covers(uint32_t count, const struct dn_backend_config *backend)
@@ -61,8 +62,10 @@ bool dn_privileges_lack(const struct dn_backend_config *backend)
 
 static void backend_allow(const struct dn_backend_config *backend)
 {
-	const struct dn_ceph_config ceph = {
-		.conf = backend->conf, .id = backend->id, .keyring = backend->keyring};
+	const struct dn_ceph_config ceph = {.conf = backend->conf,
+					    .id = backend->id,
+					    .keyring = backend->keyring,
+					    .args = backend->args};
 
 	if (backend->ceph)
 		dn_confinement_allow_ceph(&confinement, &ceph);

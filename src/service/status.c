@@ -1,6 +1,9 @@
 /* The status request. It waits for no backend, and so answers while everything else is stuck. */
+#include <string.h>
+
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/escape.h"
 #include "common/pulse.h"
 #include "service/accounts.h"
 #include "service/control.h"
@@ -33,6 +36,15 @@ static json_t *usage_describe(const struct dn_instance *instance)
 			 (json_int_t)usage.fetched_bytes);
 }
 
+/* A container's mount points lie in a directory that has its name. */
+static json_t *container_name(const char *point)
+{
+	struct dn_pathname dir = dn_pathname("%s", point);
+
+	*strrchr(dir.text, '/') = '\0';
+	return json_string(basename(dir.text));
+}
+
 static json_t *instance_describe(const struct dn_instance *instance)
 {
 	json_t *mount = dn_mount_record_to_json(&instance->record);
@@ -41,6 +53,9 @@ static json_t *instance_describe(const struct dn_instance *instance)
 	json_object_del(mount, "dev");
 	json_object_del(mount, "snapshots");
 	json_object_del(mount, "origin");
+	if (instance->record.container)
+		json_object_set_new(mount, "container_name",
+				    container_name(instance->record.point));
 	json_object_set_new(mount, "state", json_string(instance_state(instance)));
 	json_object_set_new(mount, "usage", dn_accounts_describe(instance));
 	json_object_set_new(mount, "cache", usage_describe(instance));
@@ -69,13 +84,23 @@ static json_t *hand_overs_describe(const struct dn_client_counts *counts)
 
 static json_t *cache_describe(const struct dn_cache_stats *stats)
 {
-	return json_pack("{sI, sI, sI, sI, sI, sI}", "budget_bytes",
-			 (json_int_t)stats->budget_bytes, "used_bytes",
-			 (json_int_t)stats->used_bytes, "dirty_bytes",
-			 (json_int_t)stats->dirty_bytes, "dirty_limit_bytes",
-			 (json_int_t)stats->dirty_limit_bytes, "fetched_bytes",
-			 (json_int_t)stats->fetched_bytes, "flushed_bytes",
-			 (json_int_t)stats->flushed_bytes);
+	return json_pack(
+		"{sI, sI, sI, sI, sI, sI, sI, sI}", "budget_bytes", (json_int_t)stats->budget_bytes,
+		"used_bytes", (json_int_t)stats->used_bytes, "dirty_bytes",
+		(json_int_t)stats->dirty_bytes, "dirty_limit_bytes",
+		(json_int_t)stats->dirty_limit_bytes, "fetched_bytes",
+		(json_int_t)stats->fetched_bytes, "flushed_bytes", (json_int_t)stats->flushed_bytes,
+		"waiting_writers", (json_int_t)stats->waiting_writers, "room_waits",
+		(json_int_t)stats->room_waits);
+}
+
+/* Returns NULL unless it has a session with Ceph. */
+static json_t *ceph_client_describe(const struct dn_fs *fs)
+{
+	if (fs->state != DN_FS_RUNNING || !fs->ceph_client)
+		return NULL;
+	return json_pack("{sI, ss}", "id", (json_int_t)fs->ceph_client, "user",
+			 fs->config.backend.id ?: "admin");
 }
 
 /* Adds its figures to the total. */
@@ -97,11 +122,14 @@ static json_t *fs_describe(const struct dn_fs *fs, struct dn_cache_stats *total)
 	total->dirty_limit_bytes += stats.dirty_limit_bytes;
 	total->fetched_bytes += stats.fetched_bytes;
 	total->flushed_bytes += stats.flushed_bytes;
+	total->waiting_writers += stats.waiting_writers;
+	total->room_waits += stats.room_waits;
 	dn_store_make_acceptable(trouble.text);
 	return json_pack(
-		"{ss, ss, ss?, so, so?, si, so?, so?}", "name", fs->name, "state",
+		"{ss, ss, ss?, so, so?, so?, si, so?, so?}", "name", fs->name, "state",
 		states[fs->state], "trouble", *trouble.text ? trouble.text : NULL, "backend",
-		dn_backend_describe(&config->backend), "memory_bytes",
+		dn_backend_describe(&config->backend), "ceph_client", ceph_client_describe(fs),
+		"memory_bytes",
 		config->memory_bytes ? json_integer((json_int_t)config->memory_bytes) : NULL,
 		"writeback_age_ms", config->writeback.age_ms ?: DN_WRITEBACK_AGE_DEFAULT_MS,
 		"cache", fs->state == DN_FS_RUNNING ? cache_describe(&stats) : NULL, "window",
@@ -170,8 +198,8 @@ static json_t *stuck_describe(const struct dn_service *service)
 	bool named =
 		service->ready && dn_files_name(service->files, oldest.node, path, sizeof(path));
 
-	if (named)
-		dn_store_make_acceptable(path);
+	if (named && !dn_store_accepts(path))
+		dn_escape(strdupa(path), path, sizeof(path));
 	return json_pack("{si, ss, ss?, sI}", "calls", count, "operation", oldest.operation, "path",
 			 named ? path : NULL, "age_ms",
 			 (json_int_t)((now_ns - oldest.since_ns) / DN_NS_PER_MS));

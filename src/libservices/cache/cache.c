@@ -167,6 +167,8 @@ void dn_cache_get_stats(struct dn_cache *cache, struct dn_cache_stats *stats)
 		.dirty_limit_bytes = cache->dirty_limit * DN_PAGE_BYTES,
 		.fetched_bytes = cache->fetched_bytes,
 		.flushed_bytes = cache->flushed_bytes,
+		.waiting_writers = cache->waiting_writers,
+		.room_waits = cache->room_waits,
 	};
 }
 

@@ -49,8 +49,9 @@ struct dn_cache_stats {
 	uint64_t used_bytes;
 	uint64_t dirty_bytes;
 	uint64_t dirty_limit_bytes;
-	uint64_t fetched_bytes; /* read from the backend */
-	uint64_t flushed_bytes; /* written to it */
+	uint64_t fetched_bytes;		      /* read from the backend */
+	uint64_t flushed_bytes;		      /* written to it */
+	uint64_t waiting_writers, room_waits; /* for write-back to make room: now, and ever */
 };
 
 /* What is charged to one account. */

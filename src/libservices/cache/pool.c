@@ -6,16 +6,8 @@
  */
 #include "libservices/cache/pool.h"
 
-#include <sys/mman.h>
-
 #include "common/cleanup.h"
 #include "libservices/cache/state.h"
-
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-
-#define HUGE_PAGE_BYTES (2 * DN_MIB)
 
 static void segment_unmap(struct dn_arena *arena, uint32_t slot, uint64_t domain)
 {
@@ -43,10 +35,7 @@ static int segment_map(struct dn_arena *arena, uint32_t slot)
 		dn_region_close(region);
 		return status;
 	}
-	/* The kernel collapses no range that is wholly a hole. If it fails, small pages serve. */
-	for (size_t at = 0; at < region->size; at += HUGE_PAGE_BYTES)
-		((volatile char *)region->base)[at] = 0;
-	madvise(region->base, region->size, MADV_COLLAPSE);
+	dn_region_collapse(region); /* If it fails, small pages serve. */
 	return 0;
 }
 

@@ -111,6 +111,7 @@ struct dn_cache {
 	struct dn_region ledger_region;
 	struct ledger *ledger;
 	_Atomic uint64_t fetched_bytes, flushed_bytes, name_bytes;
+	_Atomic uint64_t waiting_writers, room_waits;
 	_Atomic size_t orphans; /* nodes without a branch */
 
 	pthread_mutex_t branches_lock; /* comes before all others */

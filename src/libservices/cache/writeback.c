@@ -210,7 +210,7 @@ void cache_writeback_hurry(struct dn_cache *cache)
 		room_ask(cache);
 }
 
-int cache_writeback_await(struct dn_cache *cache)
+static int round_await(struct dn_cache *cache)
 {
 	DN_GUARD(&cache->lock);
 	uint64_t ended = cache->rounds_ended, begun = cache->rounds_begun;
@@ -230,6 +230,17 @@ int cache_writeback_await(struct dn_cache *cache)
 	if (cache->round_error == -ENOSPC || cache->round_error == -EDQUOT)
 		return cache->round_error;
 	return cache->round_error ? -EIO : 0;
+}
+
+int cache_writeback_await(struct dn_cache *cache)
+{
+	cache->room_waits++;
+	cache->waiting_writers++;
+
+	int status = round_await(cache);
+
+	cache->waiting_writers--;
+	return status;
 }
 
 int cache_writeback_branch(struct dn_cache *cache, struct branch *branch, bool durable)

@@ -152,3 +152,8 @@ void dn_ceph_limit_dentries(struct dn_layer *layer, unsigned count)
 	ceph_conf_set(cfs->mount, "client_cache_size", text);
 	pthread_rwlock_unlock(&cfs->dentries);
 }
+
+uint64_t dn_ceph_client_id(struct dn_layer *layer)
+{
+	return ceph_get_instance_id(cfs_of(layer)->mount);
+}

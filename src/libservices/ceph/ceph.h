@@ -11,6 +11,7 @@ struct dn_ceph_config {
 	const char *id;
 	const char *keyring;
 	const char *fs;
+	const char *args; /* options between spaces, which override conf */
 	/* Random and private to the pool. A session that a dead process left under this name is
 	 * evicted, so that we need not wait for it to time out. */
 	const char *session;
@@ -32,6 +33,9 @@ struct dn_ceph_config {
  * and _exit(). */
 int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		   struct dn_error *error);
+
+/* As in `ceph tell mds.N client ls`. */
+uint64_t dn_ceph_client_id(struct dn_layer *layer);
 
 /* Changes dentries_max, for which 0 now gives Ceph's own default. It waits for no stuck call. */
 void dn_ceph_limit_dentries(struct dn_layer *layer, unsigned count);

@@ -211,6 +211,7 @@ static void attempt_free(struct attempt *attempt)
 	free((char *)attempt->config.id);
 	free((char *)attempt->config.keyring);
 	free((char *)attempt->config.fs);
+	free((char *)attempt->config.args);
 	free((char *)attempt->config.session);
 	pthread_cond_destroy(&attempt->finished);
 	pthread_mutex_destroy(&attempt->lock);
@@ -265,6 +266,7 @@ static struct attempt *attempt_create(const struct dn_ceph_config *config)
 		.id = string_copy(config->id ? config->id : "admin", &failed),
 		.keyring = string_copy(config->keyring, &failed),
 		.fs = string_copy(config->fs, &failed),
+		.args = string_copy(config->args, &failed),
 		/* libcephfs aborts on an empty one. */
 		.session = string_copy(config->session && *config->session ? config->session : NULL,
 				       &failed),

@@ -43,6 +43,7 @@ void dn_ceph_files_visit(const struct dn_ceph_config *config, dn_ceph_file_visit
 	if (ceph_create(&mount, config->id ? config->id : "admin") < 0)
 		return;
 	ceph_conf_read_file(mount, config->conf);
+	cfs_args_apply(mount, config->args);
 	if (!config->keyring && setting_get(mount, "keyring", value))
 		list_visit(value, visit, context);
 	if (setting_get(mount, "keyfile", value))

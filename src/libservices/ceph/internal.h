@@ -160,6 +160,7 @@ int cfs_snapshot_confirm(struct cfs_layer *cfs, struct cfs_node *dir);
 /* settings.c */
 
 /* Makes a client that is ready for ceph_init(). It touches no network. */
+int cfs_args_apply(struct ceph_mount_info *mount, const char *args);
 int cfs_client_prepare(const struct dn_ceph_config *config, struct ceph_mount_info **mount,
 		       struct dn_error *error);
 

@@ -8,6 +8,8 @@
 
 #include "libservices/ceph/internal.h"
 
+#define KEYFILE_OPTION "--keyfile="
+
 struct setting {
 	const char *name;
 	const char *value; /* NULL: leave it */
@@ -57,8 +59,29 @@ static bool is_set(struct ceph_mount_info *mount, const char *name)
 	return status == -ENAMETOOLONG || (!status && *value);
 }
 
-static int conf_read(struct ceph_mount_info *mount, const char *path, struct dn_error *error)
+int cfs_args_apply(struct ceph_mount_info *mount, const char *args)
 {
+	const char *words[PATH_MAX / 2] = {"danaus"};
+	char copy[PATH_MAX], *cursor = copy;
+	int count = 1;
+
+	snprintf(copy, sizeof(copy), "%s", args ?: "");
+	while (count < (int)DN_COUNT(words) && (words[count] = strtok_r(cursor, " ", &cursor))) {
+		/* As an option it is read at once, and the service's confinement would not hear of
+		 * it. */
+		if (strncmp(words[count], KEYFILE_OPTION, strlen(KEYFILE_OPTION)))
+			count++;
+		else
+			ceph_conf_set(mount, "keyfile", words[count] + strlen(KEYFILE_OPTION));
+	}
+	return count > 1 ? ceph_conf_parse_argv(mount, count, words) : 0;
+}
+
+static int conf_read(struct ceph_mount_info *mount, const struct dn_ceph_config *config,
+		     struct dn_error *error)
+{
+	const char *path = config->conf;
+
 	if (path && eaccess(path, R_OK) < 0)
 		return dn_fail(error, -errno,
 			       "cannot read the Ceph configuration %s: %s; name the cluster's "
@@ -67,6 +90,11 @@ static int conf_read(struct ceph_mount_info *mount, const char *path, struct dn_
 
 	int status = ceph_conf_read_file(mount, path);
 
+	if (cfs_args_apply(mount, config->args) < 0)
+		return dn_fail(error, -EINVAL,
+			       "libcephfs refuses an option of $CEPH_ARGS; correct it");
+	if (status == -ENOENT && !path && is_set(mount, "mon_host"))
+		return 0;
 	if (status == -ENOENT && !path)
 		return dn_fail(error, status,
 			       "there is no ceph.conf in /etc/ceph or Ceph's other usual places; "
@@ -141,7 +169,10 @@ static int client_configure(struct ceph_mount_info *mount, const struct dn_ceph_
 
 	snprintf(dentries, sizeof(dentries), "%u", config->dentries_max);
 	if (!status)
-		status = conf_read(mount, config->conf, error);
+		status = conf_read(mount, config, error);
+	/* Again, as options override what was set before them. */
+	if (!status && config->args)
+		status = settings_apply(mount, fixed, DN_COUNT(fixed), error);
 	if (!status)
 		status = settings_apply(mount, chosen, DN_COUNT(chosen), error);
 	if (!status && !is_set(mount, "log_file"))

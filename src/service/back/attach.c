@@ -20,6 +20,7 @@
 #include "ring/attach.h"
 #include "service/back/members.h"
 #include "service/back/peer.h"
+#include "service/insight/callers.h"
 
 enum {
 	JOBS_AT_ONCE = 256,
@@ -198,8 +199,10 @@ static int answer_hello(struct dn_back *back, struct client *client, uint32_t re
 	int status = session_join(back, client, resumed);
 	struct dn_attach_reply reply;
 
-	if (status)
+	if (status) {
+		dn_callers_refuse(client->process.pid, status);
 		return refuse(client->fd, status);
+	}
 
 	struct dn_ring_address address = dn_ring_server_address(client->member->ring);
 	const int fds[DN_HELLO_FDS] = {
@@ -585,6 +588,23 @@ void dn_back_follow_cores(struct dn_back *back)
 		if (member->ring && !member->is_refused)
 			dn_ring_server_follow_cores(member->ring);
 	}
+}
+
+void dn_back_follow_tracers(struct dn_back *back)
+{
+	DN_GUARD(&back->lock);
+
+	dn_members_follow_tracers(&back->members);
+}
+
+void dn_back_freeze(struct dn_back *back)
+{
+	pthread_mutex_lock(&back->lock);
+}
+
+void dn_back_thaw(struct dn_back *back)
+{
+	pthread_mutex_unlock(&back->lock);
 }
 
 void dn_back_get_stats(struct dn_back *back, struct dn_back_stats *stats)

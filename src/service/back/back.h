@@ -33,4 +33,11 @@ void dn_back_settle(struct dn_back *back);
 /* The process's cores have changed: the rings follow. */
 void dn_back_follow_cores(struct dn_back *back);
 
+/* A tracer has come or gone: the clients are told. */
+void dn_back_follow_tracers(struct dn_back *back);
+
+/* Between the two, no session begins or ends. */
+void dn_back_freeze(struct dn_back *back);
+void dn_back_thaw(struct dn_back *back);
+
 void dn_back_get_stats(struct dn_back *back, struct dn_back_stats *stats);

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "service/insight/tracer.h"
+
 static _Atomic uint8_t *hints_of(const struct dn_member *member)
 {
 	return dn_ring_server_segment(member->ring)->hints;
@@ -71,10 +73,21 @@ int dn_members_adopt(struct dn_members *members)
 	return 0;
 }
 
+void dn_members_follow_tracers(struct dn_members *members)
+{
+	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX; slot++) {
+		struct dn_member *member = &members->slots[slot];
+
+		if (member->ring && !member->is_refused)
+			dn_ring_server_segment(member->ring)->is_traced = dn_tracer_listens();
+	}
+}
+
 int dn_members_start(struct dn_members *members)
 {
 	int status = 0;
 
+	dn_members_follow_tracers(members);
 	for (uint32_t slot = 0; slot < DN_IDENTITIES_MAX && !status; slot++) {
 		struct dn_member *member = &members->slots[slot];
 
@@ -139,5 +152,6 @@ int dn_members_join(struct dn_members *members, const struct dn_credentials *cre
 	if (status || (status = member_open(members, slot)) ||
 	    (status = dn_ring_server_start(member->ring, dn_member_serve, member)))
 		member_retire(members, slot);
+	dn_members_follow_tracers(members);
 	return status;
 }

@@ -30,6 +30,9 @@ void dn_members_stop(struct dn_members *members);
 int dn_members_join(struct dn_members *members, const struct dn_credentials *credentials,
 		    struct dn_member **member);
 
+/* Tells the clients whether anybody traces them. */
+void dn_members_follow_tracers(struct dn_members *members);
+
 bool dn_members_have_ring(const struct dn_members *members, uint64_t nonce);
 
 /* The dn_ring_handler; its context is a member. */

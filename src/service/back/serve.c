@@ -9,8 +9,9 @@
 #include <sys/stat.h>
 
 #include "common/account.h"
+#include "common/clock.h"
 #include "common/pulse.h"
-#include "service/back/members.h"
+#include "service/back/observe.h"
 #include "service/files/locks.h"
 
 struct serving {
@@ -193,6 +194,8 @@ static int64_t serve_copied(struct serving *s)
 						  (int)r->flags);
 	case DN_OP_REMOVEXATTR:
 		return dn_call_setxattr(call, r->node, name, NULL, 0, 0);
+	case DN_OP_TRACE:
+		return dn_back_trace(call, name);
 	default:
 		return -ENOSYS;
 	}
@@ -215,6 +218,7 @@ static int names_in(uint16_t op)
 	case DN_OP_GETXATTR:
 	case DN_OP_SETXATTR:
 	case DN_OP_REMOVEXATTR:
+	case DN_OP_TRACE:
 		return 1;
 	case DN_OP_RENAME:
 		return 2;
@@ -258,14 +262,17 @@ void dn_member_serve(void *context, const struct dn_ring_job *job)
 			    .request = &job->request,
 			    .payload = job->payload};
 	int name_count = names_in(job->request.op);
+	uint64_t began_ns = dn_monotonic_ns();
 
 	dn_pulse_call_begin(DN_PULSE_RING);
+	dn_account_switch(DN_ACCOUNT_POOL);
 	if (job->request.payload_size > DN_PAYLOAD_BYTES)
 		s.reply.result = -EINVAL;
 	else
 		s.reply.result = name_count < 0 ? serve_plain(&s) : copy_and_serve(&s, name_count);
 	dn_account_pay();
 	dn_ring_reply(job, &s.reply);
+	dn_back_observe(&job->request, s.reply.result, began_ns);
 	dn_call_finish(&s.call);
 	dn_pulse_call_end();
 }

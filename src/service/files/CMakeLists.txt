@@ -7,4 +7,4 @@ add_library(dn_files STATIC
   absences.c scope.c xattrs.c
   backings.c linkage.c loaders.c passthrough.c
   abroad.c arbiter.c claims.c envoy.c locks.c losses.c lost_locks.c ranges.c stragglers.c)
-target_link_libraries(dn_files PUBLIC dn_common dn_ring dn_view)
+target_link_libraries(dn_files PUBLIC dn_common dn_insight dn_ring dn_view)

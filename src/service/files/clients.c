@@ -117,7 +117,7 @@ uint32_t dn_session_at(struct dn_identity *identity, uint32_t slot, struct dn_pr
 static void add_page(struct dn_client_counts *sum, const struct dn_session_page *page)
 {
 	for (int shard = 0; shard < DN_HIT_SHARDS; shard++) {
-		sum->calls_cache += page->hits[shard].count;
+		sum->calls_cache += page->hits[shard].count + page->hits[shard].reads;
 		sum->calls_ring += page->hits[shard].ring;
 	}
 	for (int reason = 0; reason < DN_REASON_COUNT; reason++)
@@ -132,11 +132,57 @@ static void add_counts(struct dn_client_counts *sum, const struct dn_client_coun
 		sum->hand_overs[reason] += counts->hand_overs[reason];
 }
 
+static bool report_make(struct dn_identity *identity, uint32_t slot,
+			struct dn_session_report *report)
+{
+	if (!identity->segment || slot >= identity->kept->session_limit ||
+	    !identity->kept->sessions[slot].id)
+		return false;
+
+	const struct dn_kept_session *kept = &identity->kept->sessions[slot];
+	const struct dn_session_page *page = &identity->segment->sessions[slot];
+
+	*report = (struct dn_session_report){.session = kept->id,
+					     .pid = kept->process.pid,
+					     .account = dn_scope_account(identity, slot)};
+	for (int shard = 0; shard < DN_HIT_SHARDS; shard++) {
+		report->hits.reads += page->hits[shard].reads;
+		report->hits.metadata += page->hits[shard].count;
+		report->by_ring += page->hits[shard].ring;
+	}
+	for (int reason = 0; reason < DN_REASON_COUNT; reason++)
+		report->hand_overs[reason] = page->hand_overs[reason];
+	return true;
+}
+
+bool dn_session_report(struct dn_identity *identity, uint32_t slot,
+		       struct dn_session_report *report)
+{
+	DN_GUARD(&identity->lock);
+
+	return report_make(identity, slot, report);
+}
+
+void dn_sessions_visit(struct dn_files *files,
+		       void (*visit)(void *context, const struct dn_session_report *report),
+		       void *context)
+{
+	struct dn_session_report report;
+
+	for (uint32_t i = 0; i < DN_IDENTITIES_MAX; i++)
+		for (uint32_t slot = 0; slot < files->identities[i].kept->session_limit; slot++)
+			if (dn_session_report(&files->identities[i], slot, &report))
+				visit(context, &report);
+}
+
 void dn_session_end(struct dn_identity *identity, uint32_t session)
 {
 	DN_GUARD(&identity->lock);
 	struct dn_kept_identity *kept = identity->kept;
+	struct dn_session_report report;
 
+	if (report_make(identity, dn_session_slot(session), &report))
+		dn_tally_hits(report.account, report.hits);
 	kept->sessions[dn_session_slot(session)].id = 0;
 	add_page(&kept->counts, &identity->segment->sessions[dn_session_slot(session)]);
 	while (kept->session_limit && !kept->sessions[kept->session_limit - 1].id)

@@ -6,6 +6,7 @@
 
 #include "ring/server.h"
 #include "service/files/calls.h"
+#include "service/insight/tally.h"
 
 enum {
 	DN_GIDS_MAX = 256
@@ -56,6 +57,23 @@ int dn_session_start(struct dn_identity *identity, const struct dn_process *proc
 
 /* The session in that slot and its process, or 0. */
 uint32_t dn_session_at(struct dn_identity *identity, uint32_t slot, struct dn_process *process);
+
+/* For people: all but the ids are the client's word. */
+struct dn_session_report {
+	uint32_t session;
+	int32_t pid;
+	dn_account account; /* its container's, or DN_ACCOUNT_POOL */
+	struct dn_hits hits;
+	uint64_t by_ring;
+	uint32_t hand_overs[DN_REASON_COUNT];
+};
+
+/* Returns false if the slot has no session. Any thread may call these two. */
+bool dn_session_report(struct dn_identity *identity, uint32_t slot,
+		       struct dn_session_report *report);
+void dn_sessions_visit(struct dn_files *files,
+		       void (*visit)(void *context, const struct dn_session_report *report),
+		       void *context);
 
 /* From now on the session pins nothing and can open nothing. Does not block. */
 void dn_session_end(struct dn_identity *identity, uint32_t session);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "common/account.h"
 #include "common/cleanup.h"
 #include "service/files/access.h"
 #include "service/files/attrs.h"
@@ -250,8 +251,10 @@ static void close_by_id(struct dn_files *files, dn_handle_id id, dn_node_id node
 	dn_autoput struct dn_vnode *node = dn_node_find(files, node_id);
 	DN_EXCLUDE(node);
 
-	if (node)
-		handle_close(node, id);
+	if (!node)
+		return;
+	dn_account_switch(dn_account_of_slot(node->mount->slot));
+	handle_close(node, id);
 }
 
 void dn_handles_close_if(struct dn_files *files,

@@ -90,6 +90,20 @@ bool dn_scope_has(const struct dn_call *call, const struct dn_mount *mount)
 	return at < DN_SCOPE_MOUNTS && scope->grants[at] == grant_of(call, mount->dev);
 }
 
+/* A container's mounts are on one account, so its first will do. */
+dn_account dn_scope_account(const struct dn_identity *identity, uint32_t slot)
+{
+	uint64_t grant = is_contained(identity) ? scope_at(identity, slot)->grants[0] : 0;
+
+	for (uint32_t i = 0; grant && i < DN_MOUNTS_MAX; i++) {
+		const struct dn_mount *mount = &identity->files->mounts[i];
+
+		if (mount->state == DN_MOUNT_OPEN && minor(mount->dev) == (uint32_t)grant)
+			return dn_account_of_slot(i);
+	}
+	return DN_ACCOUNT_POOL;
+}
+
 bool dn_scope_allows(const struct dn_call *call, const struct dn_mount *mount)
 {
 	if (dn_likely(dn_scope_has(call, mount)))

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "common/account.h"
 #include "service/files/state.h"
 
 /* For a session that is starting, under its identity's lock. */
@@ -19,3 +20,6 @@ bool dn_scope_has(const struct dn_call *call, const struct dn_mount *mount);
 
 /* The same, but surveys before it refuses. */
 bool dn_scope_allows(const struct dn_call *call, const struct dn_mount *mount);
+
+/* That of the container whose process has the session in that slot, or DN_ACCOUNT_POOL. */
+dn_account dn_scope_account(const struct dn_identity *identity, uint32_t slot);

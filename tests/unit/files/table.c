@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "fixture.h"
+#include "service/files/state.h"
 #include "support/faulty.h"
 
 static void pin(struct table *t, enum who who, dn_node_id node)
@@ -161,6 +162,27 @@ static void idle_nodes_are_forgotten_but_pinned_ones_are_not(void **state)
 	assert_reads(t, ROOT, NODE(pinned), "here");
 }
 
+static void one_handle_too_many_is_refused(void **state)
+{
+	struct table *t = *state;
+	struct dn_opened opened;
+
+	put_file(t->below, "/f", "x");
+
+	dn_handle_id last = open_path(t, ROOT, "f", O_RDONLY);
+	dn_node_id node = walk(t, ROOT, "f").id;
+
+	/* All but the last two: opening them would take a sanitizer half a minute. */
+	for (uint32_t index = (uint32_t)last + 1; index < DN_HANDLES_MAX - 2; index++)
+		dn_slots_mark(&t->files->handle_slots, index);
+	assert_ok(CALL(t, ROOT, open, node, O_RDONLY, &opened));
+	assert_ok(CALL(t, ROOT, open, node, O_RDONLY, &opened));
+	assert_int_equal((uint32_t)opened.handle, 1048575);
+	assert_int_equal(CALL(t, ROOT, open, node, O_RDONLY, &opened), -ENFILE);
+	assert_ok(CALL(t, ROOT, close, last));
+	assert_ok(CALL(t, ROOT, open, node, O_RDONLY, &opened));
+}
+
 static void open_file_refuses_an_unmount(void **state)
 {
 	struct table *t = *state;
@@ -280,6 +302,7 @@ int table_tests(void)
 		TABLE_TEST(hidden_directory_can_be_neither_seen_nor_made),
 		TABLE_TEST(listing_gives_each_lasting_entry_once_while_the_directory_changes),
 		TABLE_TEST(idle_nodes_are_forgotten_but_pinned_ones_are_not),
+		TABLE_TEST(one_handle_too_many_is_refused),
 		TABLE_TEST(open_file_refuses_an_unmount),
 		TABLE_TEST(slow_call_does_not_delay_another_file),
 		TABLE_TEST(racing_calls_neither_deadlock_nor_leak),
