@@ -7,8 +7,57 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/escape.h"
 #include "engine/store.h"
 #include "engine/units.h"
+
+int dn_command_option_index(const struct dn_command *command, const char *name)
+{
+	for (int index = 0; command->options[index].name; index++)
+		if (!strcmp(command->options[index].name, name))
+			return index;
+	return -1;
+}
+
+int dn_origin_complain(const struct dn_origin *origin, int line, const char *complaint)
+{
+	struct dn_error shown;
+
+	fprintf(stderr, "danaus: %s:%d: %s\n", origin->file, line,
+		dn_escape(complaint, shown.text, sizeof(shown.text)));
+	return DN_EXIT_USAGE;
+}
+
+/* Drops the dashes of the options that the file sets, and returns the line of the first. Without
+ * one it is the line of a value that is quoted, or the section's; or 0 if a flag is at fault. */
+static int line_blame(const struct dn_arguments *arguments, char *complaint)
+{
+	const int *lines = arguments->origin->lines;
+	bool names_flag = false;
+	int line = 0;
+
+	for (char *at = complaint; (at = strstr(at, "--"));) {
+		char name[DN_NAME_MAX + 1] = "";
+
+		sscanf(at + 2, "%63[a-z-]", name);
+
+		int index = dn_command_option_index(arguments->command, name);
+		bool is_flag = index >= 0 && arguments->options[index] && !lines[index];
+
+		names_flag |= is_flag;
+		if (index < 0 || is_flag) {
+			at += 2;
+			continue;
+		}
+		line = line ?: lines[index];
+		memmove(at, at + 2, strlen(at + 2) + 1);
+	}
+	for (int index = 0; !line && !names_flag && index < DN_OPTIONS_MAX; index++)
+		if (arguments->options[index] && *arguments->options[index] &&
+		    strstr(complaint, arguments->options[index]))
+			line = lines[index];
+	return line || names_flag ? line : arguments->origin->line;
+}
 
 int dn_command_misused(const struct dn_arguments *arguments, const char *format, ...)
 {
@@ -18,6 +67,11 @@ int dn_command_misused(const struct dn_arguments *arguments, const char *format,
 	va_start(args, format);
 	vsnprintf(complaint.text, sizeof(complaint.text), format, args);
 	va_end(args);
+
+	int line = arguments->origin ? line_blame(arguments, complaint.text) : 0;
+
+	if (line)
+		return dn_origin_complain(arguments->origin, line, complaint.text);
 	fprintf(stderr, "danaus: %s (see `danaus %s --help`)\n", complaint.text,
 		arguments->command->name);
 	return DN_EXIT_USAGE;
@@ -135,7 +189,9 @@ static int operands_check(const struct dn_arguments *arguments)
 	if (arguments->operand_count > command->operands_max)
 		return dn_command_misused(arguments, "unexpected argument '%s'",
 					  arguments->operands[command->operands_max]);
-	if (!strncmp(command->operands, "POOL", 4) && !dn_name_valid(arguments->operands[0]))
+	if (arguments->operand_count &&
+	    !strncmp(command->operands + (*command->operands == '['), "POOL", 4) &&
+	    !dn_name_valid(arguments->operands[0]))
 		return dn_command_misused(arguments, DN_BAD_POOL_NAME, arguments->operands[0],
 					  DN_NAME_MAX);
 	return 0;

@@ -27,8 +27,16 @@ struct dn_option {
 		"json", NULL, "print JSON"                                                         \
 	}
 
+/* Where arguments stand in a configuration file. */
+struct dn_origin {
+	const char *file;
+	int line;		   /* of their section */
+	int lines[DN_OPTIONS_MAX]; /* by the option's index; 0 if it is not from the file */
+};
+
 struct dn_arguments {
 	const struct dn_command *command;
+	const struct dn_origin *origin; /* NULL for a command line */
 	/* By the option's index: NULL if it was not given, "" if it takes no value. */
 	const char *options[DN_OPTIONS_MAX];
 	json_t *repeated[DN_OPTIONS_MAX]; /* every value of an option that repeats; or NULL */
@@ -61,11 +69,20 @@ extern const struct dn_command dn_command_pool_create, dn_command_pool_list, dn_
 	dn_command_flatten, dn_command_warm;
 extern const struct dn_command dn_command_image_import, dn_command_image_list,
 	dn_command_image_commit, dn_command_image_remove, dn_command_image_prune;
+extern const struct dn_command dn_command_pool_serve, dn_command_config_check, dn_command_doctor,
+	dn_command_top, dn_command_trace, dn_command_metrics;
+
+/* The index of the option of that name, or -1. */
+int dn_command_option_index(const struct dn_command *command, const char *name);
+
+/* Prints the complaint as that line's, and returns DN_EXIT_USAGE. */
+int dn_origin_complain(const struct dn_origin *origin, int line, const char *complaint);
 
 /* Parses words, which end with NULL and are reordered, and runs the command or prints its help. */
 int dn_command_run(const struct dn_command *command, char **words);
 
-/* Prints the complaint, and returns DN_EXIT_USAGE. */
+/* Prints the complaint, and returns DN_EXIT_USAGE. It should name the option at fault first, with
+ * its dashes, or else quote its value: in a file, that finds the line. */
 int dn_command_misused(const struct dn_arguments *arguments, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 

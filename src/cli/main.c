@@ -6,20 +6,23 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/fstab.h"
 #include "common/util.h"
 
 static const struct dn_command *const commands[] = {
-	&dn_command_pool_create,  &dn_command_pool_list,      &dn_command_pool_resize,
-	&dn_command_pool_stop,	  &dn_command_pool_start,     &dn_command_pool_restart,
-	&dn_command_pool_destroy, &dn_command_balance,	      &dn_command_service_add,
-	&dn_command_service_list, &dn_command_service_remove, &dn_command_mount,
-	&dn_command_umount,	  &dn_command_run_container,  &dn_command_ps,
-	&dn_command_logs,	  &dn_command_stop,	      &dn_command_start,
-	&dn_command_rm,		  &dn_command_exec,	      &dn_command_env,
-	&dn_command_status,	  &dn_command_events,	      &dn_command_check,
-	&dn_command_flatten,	  &dn_command_warm,	      &dn_command_image_import,
-	&dn_command_image_list,	  &dn_command_image_commit,   &dn_command_image_remove,
-	&dn_command_image_prune,
+	&dn_command_pool_create,  &dn_command_pool_list,    &dn_command_pool_resize,
+	&dn_command_pool_stop,	  &dn_command_pool_start,   &dn_command_pool_serve,
+	&dn_command_pool_restart, &dn_command_pool_destroy, &dn_command_balance,
+	&dn_command_service_add,  &dn_command_service_list, &dn_command_service_remove,
+	&dn_command_mount,	  &dn_command_umount,	    &dn_command_run_container,
+	&dn_command_ps,		  &dn_command_logs,	    &dn_command_stop,
+	&dn_command_start,	  &dn_command_rm,	    &dn_command_exec,
+	&dn_command_env,	  &dn_command_status,	    &dn_command_events,
+	&dn_command_check,	  &dn_command_flatten,	    &dn_command_warm,
+	&dn_command_image_import, &dn_command_image_list,   &dn_command_image_commit,
+	&dn_command_image_remove, &dn_command_image_prune,  &dn_command_top,
+	&dn_command_trace,	  &dn_command_metrics,	    &dn_command_doctor,
+	&dn_command_config_check,
 };
 
 /* If the command's name begins with this word, returns the rest of it: "" or " SECOND". */
@@ -97,7 +100,16 @@ int main(int argc, char **argv)
 {
 	streams_reserve();
 
-	int status = dispatch(argv + (argc > 0));
+	const char *name = argc ? basename(argv[0]) : "";
+	char **words = argv + (argc > 0);
+	int status;
+
+	if (!strcmp(name, DN_MOUNT_HELPER))
+		status = dn_fstab_mount(words);
+	else if (!strcmp(name, DN_UMOUNT_HELPER))
+		status = dn_fstab_umount(words);
+	else
+		status = dispatch(words);
 
 	if (fflush(stdout) == 0 && !ferror(stdout))
 		return status;

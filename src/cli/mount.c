@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/file.h>
 
-#include "cli/command.h"
+#include "cli/configured.h"
 #include "cli/report.h"
 #include "cli/terms.h"
 #include "cli/tree.h"
@@ -165,6 +165,40 @@ static int change_prepare(const struct dn_arguments *arguments, struct dn_pool *
 	return status < 0 ? status : dn_pool_load(pool, error);
 }
 
+static int record_take(const struct dn_arguments *arguments, struct dn_mount_record *record,
+		       json_t *strings)
+{
+	const char *const *options = arguments->options;
+
+	if (options[MOUNT_JSON])
+		return dn_command_misused(arguments,
+					  "--json is for listing; drop it, or MOUNTPOINT");
+	if (options[MOUNT_IMAGE]   ? image_take(arguments, record, strings)
+	    : options[MOUNT_LOWER] ? union_take(arguments, record, strings)
+				   : plain_take(arguments, record, strings))
+		return DN_EXIT_USAGE;
+	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record->tree) ||
+	    dn_terms_take(arguments, MOUNT_TERMS, &record->terms))
+		return DN_EXIT_USAGE;
+	record->tree.read_only =
+		options[MOUNT_READ_ONLY] || record->tree.consistency == DN_IMMUTABLE;
+	if (record->terms.sets_quota && record->tree.read_only)
+		return dn_command_misused(arguments,
+					  "a read-only mount stores nothing; drop --quota");
+	if (options[MOUNT_TAKE_OVER] && !dn_tree_exclusive_path(&record->tree))
+		return dn_command_misused(
+			arguments, "only an --upper or an exclusive --path has a holder; drop "
+				   "--take-over");
+	return 0;
+}
+
+int dn_mount_check(const struct dn_arguments *arguments)
+{
+	json_auto_t *strings = json_array();
+
+	return record_take(arguments, &(struct dn_mount_record){0}, strings);
+}
+
 static int mount_make(const struct dn_arguments *arguments)
 {
 	const char *const *options = arguments->options;
@@ -175,24 +209,8 @@ static int mount_make(const struct dn_arguments *arguments)
 	dn_image_auto image = {0};
 	struct dn_error error;
 
-	if (options[MOUNT_JSON])
-		return dn_command_misused(arguments,
-					  "--json is for listing; drop it, or MOUNTPOINT");
-	if (options[MOUNT_IMAGE]   ? image_take(arguments, &record, strings)
-	    : options[MOUNT_LOWER] ? union_take(arguments, &record, strings)
-				   : plain_take(arguments, &record, strings))
+	if (record_take(arguments, &record, strings))
 		return DN_EXIT_USAGE;
-	if (dn_tree_take_services(arguments, MOUNT_SERVICE, &record.tree) ||
-	    dn_terms_take(arguments, MOUNT_TERMS, &record.terms))
-		return DN_EXIT_USAGE;
-	record.tree.read_only = options[MOUNT_READ_ONLY] || record.tree.consistency == DN_IMMUTABLE;
-	if (record.terms.sets_quota && record.tree.read_only)
-		return dn_command_misused(arguments,
-					  "a read-only mount stores nothing; drop --quota");
-	if (options[MOUNT_TAKE_OVER] && !dn_tree_exclusive_path(&record.tree))
-		return dn_command_misused(
-			arguments, "only an --upper or an exclusive --path has a holder; drop "
-				   "--take-over");
 
 	int status = change_prepare(arguments, &pool, &point, &error);
 

@@ -1,10 +1,10 @@
 /* danaus pool create and list. */
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/configured.h"
 #include "cli/report.h"
 #include "cli/resize.h"
 #include "cli/settings.h"
@@ -28,15 +28,8 @@ enum {
 	CREATE_HANG_TIMEOUT,
 	CREATE_MAX_CPUS,
 	CREATE_MAX_CACHE,
+	CREATE_CONFIG,
 	CREATE_SCHEDULER, /* a run of options, and so the last */
-};
-
-/* A config, with the strings that are not on the command line. */
-struct draft {
-	struct dn_pool_config config;
-	char *cpus;
-	struct dn_backend_strings backend;
-	struct dn_pathname images;
 };
 
 static int sizes_take(const struct dn_arguments *arguments, struct dn_pool_config *config)
@@ -71,7 +64,7 @@ static int ipc_take(const struct dn_arguments *arguments, struct dn_pool_config 
 	return 0;
 }
 
-static int backend_take(const struct dn_arguments *arguments, struct draft *draft)
+static int backend_take(const struct dn_arguments *arguments, struct dn_draft *draft)
 {
 	struct dn_backend_config backend = {0}, *images = &draft->config.images;
 
@@ -84,7 +77,7 @@ static int backend_take(const struct dn_arguments *arguments, struct draft *draf
 	return 0;
 }
 
-static int draft_fill(const struct dn_arguments *arguments, struct draft *draft)
+int dn_draft_fill(const struct dn_arguments *arguments, struct dn_draft *draft)
 {
 	const char *const *options = arguments->options;
 
@@ -104,7 +97,12 @@ static int draft_fill(const struct dn_arguments *arguments, struct draft *draft)
 	return backend_take(arguments, draft);
 }
 
-static int draft_create(const struct dn_arguments *arguments, const struct draft *draft)
+void dn_draft_free(struct dn_draft *draft)
+{
+	free(draft->cpus);
+}
+
+static int draft_create(const struct dn_arguments *arguments, const struct dn_draft *draft)
 {
 	dn_pool_auto pool = DN_POOL_INIT;
 	struct dn_error error;
@@ -119,13 +117,12 @@ static int draft_create(const struct dn_arguments *arguments, const struct draft
 
 static int create_run(const struct dn_arguments *arguments)
 {
-	struct draft draft = {0};
-	int exit_status = draft_fill(arguments, &draft);
+	const char *file = arguments->options[CREATE_CONFIG];
+	dn_draft_auto draft = {0};
 
-	if (!exit_status)
-		exit_status = draft_create(arguments, &draft);
-	free(draft.cpus);
-	return exit_status;
+	if (file)
+		return dn_configured_create(file, arguments->operands[0], arguments);
+	return dn_draft_fill(arguments, &draft) ?: draft_create(arguments, &draft);
 }
 
 const struct dn_command dn_command_pool_create = {
@@ -162,6 +159,9 @@ const struct dn_command dn_command_pool_create = {
 				 "largest program that clones share (default: 128M)"},
 			[CREATE_HANG_TIMEOUT] = {"hang-timeout", "SECONDS",
 						 "restart a hung service; 0: never (default: 10)"},
+			[CREATE_CONFIG] =
+				{"config", "FILE",
+				 "its settings, services and mounts; options override it"},
 			DN_SCHEDULER_OPTIONS(CREATE_SCHEDULER),
 			[CREATE_MAX_CPUS] = DN_OPTION_MAX_CPUS,
 			[CREATE_MAX_CACHE] = DN_OPTION_MAX_CACHE,
@@ -174,11 +174,6 @@ enum {
 	LIST_JSON
 };
 
-static int entry_wanted(const struct dirent *entry)
-{
-	return dn_name_valid(entry->d_name);
-}
-
 /* One unreadable pool does not hide the others. Returns the exit status. */
 static int pool_append(json_t *pools, const char *name)
 {
@@ -189,25 +184,6 @@ static int pool_append(json_t *pools, const char *name)
 	if (!status)
 		json_array_append_new(pools, dn_pool_describe(&pool));
 	return status == -ENOENT ? EXIT_SUCCESS : dn_command_finish(status, &error);
-}
-
-static int pools_collect(const struct dn_places *places, json_t *pools)
-{
-	struct dn_pathname dir = dn_pathname("%s/pools", places->state.text);
-	struct dirent **entries = NULL;
-	struct dn_error error;
-	int exit_status = 0, count = scandir(dir.text, &entries, entry_wanted, alphasort);
-
-	if (count < 0 && errno != ENOENT)
-		return dn_command_finish(dn_fail(&error, -errno, "cannot read %s: %m; check $%s",
-						 dir.text, DN_STATE_VARIABLE),
-					 &error);
-	for (int i = 0; i < count; i++) {
-		exit_status |= pool_append(pools, entries[i]->d_name);
-		free(entries[i]);
-	}
-	free(entries);
-	return exit_status;
 }
 
 static int pools_print(const json_t *pools)
@@ -229,16 +205,14 @@ static int pools_print(const json_t *pools)
 
 static int list_run(const struct dn_arguments *arguments)
 {
-	json_auto_t *pools = json_array();
-	struct dn_places places;
+	json_auto_t *pools = json_array(), *names = NULL;
 	struct dn_error error;
-	int status = dn_places_find(&places, &error);
+	int exit_status = 0, status = dn_pools_list(&names, &error);
 
 	if (status < 0)
 		return dn_command_finish(status, &error);
-
-	int exit_status = pools_collect(&places, pools);
-
+	for (size_t i = 0; i < json_array_size(names); i++)
+		exit_status |= pool_append(pools, json_string_value(json_array_get(names, i)));
 	return exit_status |
 	       (arguments->options[LIST_JSON] ? dn_report_json(pools) : pools_print(pools));
 }

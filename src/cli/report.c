@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/account.h"
+#include "common/escape.h"
 #include "common/util.h"
 #include "engine/fs_record.h"
 #include "engine/units.h"
@@ -25,6 +26,22 @@ int dn_report_json(const json_t *report)
 	return EXIT_SUCCESS;
 }
 
+void dn_report_line(const json_t *report)
+{
+	json_dumpf(report, stdout, JSON_COMPACT | JSON_REAL_PRECISION(7));
+	putchar('\n');
+}
+
+/* A path may hold anything, and must not be able to drive the terminal. */
+static void cell_print(const char *text)
+{
+	for (size_t length; text && *text; text += length ?: 1)
+		if ((length = dn_printable_length(text)))
+			fwrite(text, 1, length, stdout);
+		else
+			putchar('?');
+}
+
 static void row_print(const json_t *row, const size_t *widths)
 {
 	size_t count = dn_min(json_array_size(row), COLUMNS_MAX);
@@ -32,9 +49,7 @@ static void row_print(const json_t *row, const size_t *widths)
 	for (size_t column = 0; column < count; column++) {
 		const json_t *cell = json_array_get(row, column);
 
-		/* A path may hold anything, and must not be able to drive the terminal. */
-		for (const char *at = json_string_value(cell); at && *at; at++)
-			putchar((unsigned char)*at < ' ' || *at == 0x7f ? '?' : *at);
+		cell_print(json_string_value(cell));
 		if (column + 1 < count)
 			printf("%*s", (int)(widths[column] - json_string_length(cell)) + 2, "");
 	}
@@ -77,6 +92,14 @@ json_t *dn_report_size(const json_t *object, const char *key)
 	if (!json_is_integer(bytes))
 		return json_string("-");
 	return json_string(dn_size_format((uint64_t)json_integer_value(bytes)).text);
+}
+
+json_t *dn_report_time(double time_us)
+{
+	if (time_us < 999.5)
+		return json_sprintf("%.3gus", time_us);
+	return time_us < 999500 ? json_sprintf("%.3gms", time_us / 1e3)
+				: json_sprintf("%.1fs", time_us / 1e6);
 }
 
 json_t *dn_report_backend(const json_t *pool)

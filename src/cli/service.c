@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "cli/configured.h"
 #include "cli/report.h"
-#include "cli/settings.h"
 #include "engine/channel.h"
 #include "engine/memory.h"
 #include "engine/services.h"
@@ -33,13 +33,13 @@ static int pool_take(const struct dn_arguments *arguments, struct dn_pool *pool,
 }
 
 /* What is not given is as for the pool's default service. */
-static int config_take(const struct dn_arguments *arguments, const struct dn_pool *pool,
+static int config_take(const struct dn_arguments *arguments, const struct dn_pool_config *pool,
 		       struct dn_fs_config *config, struct dn_backend_strings *strings)
 {
 	struct dn_backend_config *backend = &config->backend;
 
-	*backend = pool->config.backend;
-	config->cache_bytes = dn_max(pool->config.cache_bytes / 4, DN_CACHE_MIN_BYTES);
+	*backend = pool->backend;
+	config->cache_bytes = dn_max(pool->cache_bytes / 4, DN_CACHE_MIN_BYTES);
 	if (dn_settings_take_place(arguments, DN_SETTING_BACKEND, backend, &strings->path) ||
 	    dn_settings_take_ceph(arguments, backend->ceph, backend, strings) ||
 	    dn_settings_take_sizes(arguments, DN_FS_MEMORY_MIN_BYTES, &config->memory_bytes,
@@ -50,6 +50,27 @@ static int config_take(const struct dn_arguments *arguments, const struct dn_poo
 	return dn_settings_take_writeback(arguments, config->cache_bytes, &config->writeback);
 }
 
+static int new_name_check(const struct dn_arguments *arguments)
+{
+	const char *name = arguments->operands[1];
+
+	if (!strcmp(name, DN_FS_DEFAULT) || !strcmp(name, DN_FS_IMAGES))
+		return dn_command_misused(arguments, "the name '%s' is reserved; choose another",
+					  name);
+	return name_check(arguments);
+}
+
+int dn_service_check(const struct dn_arguments *arguments, const struct dn_pool_config *pool,
+		     uint64_t *cache_bytes)
+{
+	struct dn_fs_config config = {0};
+	struct dn_backend_strings strings;
+	int misuse = new_name_check(arguments) ?: config_take(arguments, pool, &config, &strings);
+
+	*cache_bytes = config.cache_bytes;
+	return misuse;
+}
+
 static int add_run(const struct dn_arguments *arguments)
 {
 	struct dn_fs_config config = {.name = arguments->operands[1]};
@@ -57,15 +78,12 @@ static int add_run(const struct dn_arguments *arguments)
 	dn_pool_auto pool = DN_POOL_INIT;
 	struct dn_error error;
 
-	if (name_check(arguments))
+	if (new_name_check(arguments))
 		return DN_EXIT_USAGE;
-	if (!strcmp(config.name, DN_FS_DEFAULT) || !strcmp(config.name, DN_FS_IMAGES))
-		return dn_command_misused(arguments, "the name '%s' is reserved; choose another",
-					  config.name);
 
 	int status = pool_take(arguments, &pool, &error);
 
-	if (!status && config_take(arguments, &pool, &config, &strings))
+	if (!status && config_take(arguments, &pool.config, &config, &strings))
 		return DN_EXIT_USAGE;
 	if (!status)
 		status = dn_pool_add_service(&pool, &config, &error);

@@ -61,23 +61,34 @@ int dn_settings_take_place(const struct dn_arguments *arguments, int option,
 	return 0;
 }
 
+static const char *text_or(const struct dn_pathname *value, const char *otherwise)
+{
+	return *value->text ? value->text : otherwise;
+}
+
 int dn_settings_take_ceph(const struct dn_arguments *arguments, bool on_ceph,
 			  struct dn_backend_config *backend, struct dn_backend_strings *strings)
 {
 	const char *const *options = arguments->options;
+	struct dn_ceph_env *env = &strings->env;
+	struct dn_error error;
 
 	for (int option = DN_SETTING_CEPH_CONF; option <= DN_SETTING_CEPH_FS; option++)
 		if (options[option] && !on_ceph)
 			return dn_command_misused(arguments, "--%s needs --backend ceph:PATH",
 						  option_name(arguments, option));
-	if (options[DN_SETTING_CEPH_ID])
-		backend->id = options[DN_SETTING_CEPH_ID];
-	if (options[DN_SETTING_CEPH_FS])
-		backend->fs = options[DN_SETTING_CEPH_FS];
-	if (path_take(arguments, options[DN_SETTING_CEPH_CONF], &strings->conf, &backend->conf))
+	*env = (struct dn_ceph_env){0};
+	if (on_ceph && !backend->session && dn_ceph_env_read(env, &error) < 0)
+		return dn_command_misused(arguments, "%s", error.text);
+	backend->id = options[DN_SETTING_CEPH_ID] ?: text_or(&env->id, backend->id);
+	backend->fs = options[DN_SETTING_CEPH_FS] ?: text_or(&env->fs, backend->fs);
+	backend->args = text_or(&env->args, backend->args);
+	if (path_take(arguments, options[DN_SETTING_CEPH_CONF] ?: text_or(&env->conf, NULL),
+		      &strings->conf, &backend->conf))
 		return DN_EXIT_USAGE;
-	return path_take(arguments, options[DN_SETTING_CEPH_KEYRING], &strings->keyring,
-			 &backend->keyring);
+	return path_take(arguments,
+			 options[DN_SETTING_CEPH_KEYRING] ?: text_or(&env->keyring, NULL),
+			 &strings->keyring, &backend->keyring);
 }
 
 int dn_settings_take_size(const struct dn_arguments *arguments, int option, uint64_t least_bytes,

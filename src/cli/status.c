@@ -3,28 +3,14 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
+#include "cli/watch/survey.h"
+#include "common/text.h"
 #include "engine/channel.h"
-#include "engine/loans.h"
 #include "engine/units.h"
 
 enum {
 	STATUS_JSON
 };
-
-static json_t *report_make(const struct dn_pool *pool, json_t *from_service)
-{
-	json_t *report = dn_pool_describe(pool);
-
-	json_object_update_new(report, json_pack("{ss, ss, s{si}}", "socket",
-						 dn_pool_runtime_file(pool, DN_POOL_ATTACH).text,
-						 "log", dn_pool_state_file(pool, DN_POOL_LOG).text,
-						 "supervisor", "pid", dn_pool_supervisor(pool)));
-	json_object_update_missing_new(report,
-				       json_pack("{sn, sn, so?}", "max_cpus", "max_cache_bytes",
-						 "loan", dn_loan_find(pool, NULL)));
-	json_object_update(report, from_service);
-	return report;
-}
 
 static long long figure(const json_t *report, const char *group, const char *name)
 {
@@ -119,10 +105,56 @@ static void loan_add(json_t *rows, const char *heading, const json_t *loan, cons
 				     bytes ? dn_size_format(bytes).text : "none"));
 }
 
+static void ceph_clients_add(json_t *rows, const json_t *services)
+{
+	const json_t *service;
+	size_t i;
+
+	json_array_foreach(services, i, service) {
+		const json_t *client = json_object_get(service, "ceph_client");
+
+		if (json_is_object(client))
+			row_add(rows, "Ceph client:",
+				json_sprintf(
+					"client.%lld, with the key of client.%s, for service '%s'",
+					dn_json_number(client, "id"), dn_json_text(client, "user"),
+					dn_json_text(service, "name")));
+	}
+}
+
+static int processes_print(const json_t *processes)
+{
+	json_t *rows = json_pack("[[ssssssss]]", "PID", "COMMAND", "CONTAINER", "CACHE", "RING",
+				 "FUSE", "PATH", "REASON");
+	const json_t *process;
+	size_t i;
+
+	json_array_foreach(processes, i, process)
+		json_array_append_new(
+			rows, json_pack("[oooooooo]",
+					json_sprintf("%lld", dn_json_number(process, "pid")),
+					dn_report_text(process, "command"),
+					dn_report_text(process, "container"),
+					json_sprintf("%lld", figure(process, "calls", "cache")),
+					json_sprintf("%lld", figure(process, "calls", "ring")),
+					json_sprintf("%lld", figure(process, "calls", "fuse")),
+					dn_report_text(process, "path"),
+					dn_report_text(process, "explanation")));
+	return dn_report_table(rows);
+}
+
+/* Prints a list that has at least so many items. */
+static int list_print(const json_t *list, size_t least, int (*print)(const json_t *list))
+{
+	if (json_array_size(list) < least)
+		return EXIT_SUCCESS;
+	putchar('\n');
+	return print(list);
+}
+
 static int report_print(const json_t *report)
 {
 	const json_t *service = json_object_get(report, "service");
-	const json_t *mounts = json_object_get(report, "mounts");
 	const json_t *services = json_object_get(report, "services");
 	json_t *rows = json_array();
 
@@ -133,6 +165,7 @@ static int report_print(const json_t *report)
 	if (json_is_object(json_object_get(report, "stuck")))
 		row_add(rows, "Stuck:", stuck_text(report));
 	row_add(rows, "Backend:", dn_report_backend(report));
+	ceph_clients_add(rows, services);
 	row_add(rows, "Cores:", dn_report_text(report, "cpus"));
 	row_add(rows, "Memory:", dn_report_size(report, "memory_bytes"));
 	loan_add(rows, "Borrows:", json_object_get(report, "loan"), "borrowed_cpus",
@@ -149,40 +182,29 @@ static int report_print(const json_t *report)
 		row_add(rows,
 			"Confinement:", confinement_text(json_object_get(report, "confinement")));
 	row_add(rows, "Log:", dn_report_text(report, "log"));
-	if (dn_report_table(rows))
-		return EXIT_FAILURE;
-	if (json_array_size(services) > 1) {
-		putchar('\n');
-		if (dn_report_services(services))
-			return EXIT_FAILURE;
-	}
-	if (!json_array_size(mounts))
-		return EXIT_SUCCESS;
-	putchar('\n');
-	return dn_report_mounts(mounts);
+	return dn_report_table(rows) || list_print(services, 2, dn_report_services) ||
+	       list_print(json_object_get(report, "mounts"), 1, dn_report_mounts) ||
+	       list_print(json_object_get(report, "processes"), 1, processes_print);
 }
 
 static int status_run(const struct dn_arguments *arguments)
 {
 	dn_pool_auto pool = DN_POOL_INIT;
-	json_auto_t *from_service = NULL;
+	json_auto_t *report = NULL;
 	struct dn_error error;
 	int status = dn_pool_open(&pool, arguments->operands[0], &error);
 
 	if (!status)
-		status = dn_channel_status(&pool, DN_ANSWER_TIMEOUT_MS, &from_service, &error);
+		status = dn_survey_status(&pool, DN_ANSWER_TIMEOUT_MS, true, &report, &error);
 	if (status < 0)
 		return dn_command_finish(status, &error);
-
-	json_auto_t *report = report_make(&pool, from_service);
-
 	return arguments->options[STATUS_JSON] ? dn_report_json(report) : report_print(report);
 }
 
 const struct dn_command dn_command_status = {
 	.name = "status",
 	.operands = "POOL",
-	.summary = "Show a pool's service, cache and mounts, and which path served its calls",
+	.summary = "Show a pool's service, cache, mounts and processes, and the path of each",
 	.operands_min = 1,
 	.operands_max = 1,
 	.options = {[STATUS_JSON] = DN_OPTION_JSON},

@@ -5,8 +5,8 @@
 
 #include "engine/units.h"
 
-static int count_take(const struct dn_arguments *arguments, int option, uint64_t max,
-		      uint64_t *count)
+int dn_terms_take_count(const struct dn_arguments *arguments, int option, uint64_t max,
+			uint64_t *count)
 {
 	const char *text = arguments->options[option];
 
@@ -35,7 +35,7 @@ static int rates_take(const struct dn_arguments *arguments, int first, struct dn
 {
 	const char *bandwidth = arguments->options[first + 1];
 
-	if (count_take(arguments, first, DN_IOPS_MAX, &rates->iops) ||
+	if (dn_terms_take_count(arguments, first, DN_IOPS_MAX, &rates->iops) ||
 	    size_take(arguments, first + 1, &rates->bandwidth_bytes))
 		return DN_EXIT_USAGE;
 	if (bandwidth && rates->bandwidth_bytes < DN_BANDWIDTH_MIN_BYTES)
@@ -51,7 +51,7 @@ int dn_terms_take(const struct dn_arguments *arguments, int first, struct dn_ter
 	uint64_t weight;
 
 	if (rates_take(arguments, first, &terms->rates) ||
-	    count_take(arguments, first + 2, DN_WEIGHT_MAX, &weight) ||
+	    dn_terms_take_count(arguments, first + 2, DN_WEIGHT_MAX, &weight) ||
 	    size_take(arguments, first + 3, &terms->quota_bytes))
 		return DN_EXIT_USAGE;
 	if (terms->quota_bytes && terms->quota_bytes < DN_QUOTA_UNIT_BYTES)
@@ -75,7 +75,7 @@ int dn_scheduler_take(const struct dn_arguments *arguments, int first,
 		return dn_command_misused(
 			arguments, "bad --scheduler '%.80s'; give drr, strict or fifo", name);
 	if (rates_take(arguments, first, &config->rates) ||
-	    count_take(arguments, first + 3, DN_WINDOW_MAX, &window))
+	    dn_terms_take_count(arguments, first + 3, DN_WINDOW_MAX, &window))
 		return DN_EXIT_USAGE;
 	config->policy = (enum dn_policy)policy;
 	config->window_calls = (unsigned)window;

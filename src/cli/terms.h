@@ -29,6 +29,10 @@ enum {
 	[(first) + 3] = {"window", "N", "calls in a contended backend (default: measured)"}
 // clang-format on
 
+/* Of one option: from 1 to max, or 0 if it is not given. */
+int dn_terms_take_count(const struct dn_arguments *arguments, int option, uint64_t max,
+			uint64_t *count);
+
 int dn_terms_take(const struct dn_arguments *arguments, int first, struct dn_terms *terms);
 int dn_scheduler_take(const struct dn_arguments *arguments, int first,
 		      struct dn_sched_config *config);

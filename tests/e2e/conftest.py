@@ -16,7 +16,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import BUILD, Backend, Cluster, Disk, Pool, Site, Union  # noqa: E402
+from harness import BUILD, Backend, Cluster, Disk, Namespace, Pool, Site, Union  # noqa: E402
 from harness.backend import cluster_open  # noqa: E402
 
 TIMEOUT_S = 180
@@ -62,6 +62,13 @@ def site(request: pytest.FixtureRequest) -> Iterator[Site]:
         if made.killed_a_pool and made.cluster:
             made.cluster.evict(made.name)
     assert not expired.is_set(), f"the test took more than {limit_s} s"
+
+
+@pytest.fixture
+def namespace(site: Site) -> Iterator[Namespace]:
+    made = Namespace(site)
+    yield made
+    made.close()
 
 
 @pytest.fixture(scope="session")

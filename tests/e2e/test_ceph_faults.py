@@ -18,6 +18,7 @@ import pytest
 from harness import PYTHON, Backend, Cluster, Load, Pool, Program, Site, Union, wait_until
 from harness.backend import cluster_open
 from harness.host import is_alive, mounts_under
+from harness.watching import cause_await
 from test_locks import Locker, Way
 from test_shared import READER, await_hits, read
 
@@ -102,6 +103,18 @@ def test_after_an_eviction_only_locks_are_lost_and_that_is_reported(
     ]
     ceph_pool.umount(union)
     on_union.verify(ceph_pool.mount(*Union.FLAGS))
+
+
+def test_top_names_a_stopped_osd(ceph_pool: Pool, cluster: Cluster) -> None:
+    point = ceph_pool.mount(*Union.FLAGS)
+    (point / "cold/f").stat()
+
+    with cluster.paused("osd"):
+        reader = ceph_pool.start("cat", point / "cold/f")
+        cause = cause_await(ceph_pool, "backend")
+
+    assert re.match(rf"read of {point}/cold/f has waited .*an OSD is down", cause)
+    assert reader.finish().stdout == "cold"
 
 
 # It survives SIGUSR1, which makes the kernel send its only INTERRUPT.

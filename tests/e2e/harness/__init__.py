@@ -3,6 +3,7 @@
 from harness.backend import Backend, Cluster, Disk
 from harness.host import BUILD, SOURCE, mounts_under, wait_until
 from harness.load import Load
+from harness.namespace import Namespace
 from harness.pool import Pool, Union
 from harness.site import AS_NOBODY, PYTHON, Program, Site
 
@@ -15,6 +16,7 @@ __all__ = [
     "Cluster",
     "Disk",
     "Load",
+    "Namespace",
     "Pool",
     "Program",
     "Site",
