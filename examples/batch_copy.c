@@ -1,6 +1,6 @@
 /* Copies a file with several reads and writes in flight, through a batch and a shared buffer.
  *
- *     cc -Iinclude examples/batch_copy.c -Lbuild/lib -Wl,-rpath,$PWD/build/lib -ldanaus -o copy
+ *     cc batch_copy.c $(pkg-config --cflags --libs danaus) -o copy
  *     danaus exec POOL --no-preload -- ./copy FROM TO
  */
 #include <danaus.h>

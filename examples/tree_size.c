@@ -1,6 +1,6 @@
 /* Adds up the sizes of the files beneath a directory, through libdanaus.
  *
- *     cc -Iinclude examples/tree_size.c -Lbuild/lib -Wl,-rpath,$PWD/build/lib -ldanaus -o tree_size
+ *     cc tree_size.c $(pkg-config --cflags --libs danaus) -o tree_size
  *     danaus exec POOL --no-preload -- ./tree_size MOUNTPOINT
  */
 #include <danaus.h>

@@ -10,12 +10,15 @@ packages_of() {
 	build)
 		echo gcc libc6-dev make cmake ninja-build pkgconf fuse3 libfuse3-dev liburing-dev \
 			libnuma-dev libjansson-dev libxxhash-dev libarchive-dev libcephfs-dev \
-			libseccomp-dev libzydis-dev uthash-dev libcmocka-dev nettle-dev zlib1g-dev
+			libseccomp-dev libzydis-dev uthash-dev libcmocka-dev nettle-dev zlib1g-dev \
+			lowdown
 		;;
 	ceph) echo ceph-mon ceph-osd ceph-mds ceph-common ceph-fuse python3-cephfs ;;
 	containers) echo busybox-static runc ;;
 	evaluation) echo fuse-overlayfs gnuplot-nox lighttpd rocksdb-tools runc unionfs-fuse ;;
 	isolation) echo stress-ng sysbench ;;
+	package) echo dpkg-dev file ;;
+	operating) echo bash-completion dpkg-dev file man-db prometheus systemd ;;
 	startup) echo fuse-overlayfs mmdebstrap runc ;;
 	test)
 		echo acl attr e2fsprogs fio jq musl-tools procps python3 python3-pytest \
@@ -34,7 +37,7 @@ packages_of() {
 	fuzz) echo attr clang libclang-rt-14-dev ;;
 	lint) echo clang-format clang-tidy jq mypy python3-pytest python3-venv shellcheck ;;
 	*)
-		echo "there is no package group '$1': use build, ceph, containers, test, programs, fuzz or lint" >&2
+		echo "there is no package group '$1'; scripts/lib/packages.sh lists them" >&2
 		return 2
 		;;
 	esac
@@ -91,7 +94,7 @@ packages_disable() {
 	local name
 	for name; do
 		case $name in
-		lighttpd | postgresql-common)
+		lighttpd | postgresql-common | prometheus)
 			packages_as_root /usr/sbin/update-rc.d "${name%-common}" disable >&2 || return
 			;;
 		esac
