@@ -4,12 +4,11 @@
 #include "container/boot.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
+#include "common/namespace.h"
 #include "container/bundle.h"
 #include "container/cgroups.h"
 #include "engine/engine.h"
@@ -115,18 +114,15 @@ static int volumes_mount(const struct dn_container *container,
 }
 
 static int launch_apart(const struct dn_container *container, const struct dn_boot *boot,
-			struct dn_launched *launched, struct dn_error *error)
+			const char *library, struct dn_launched *launched, struct dn_error *error)
 {
-	int status = 0;
+	int status = root_mount(container, boot, error);
 
-	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
-		status = dn_fail(error, -errno, "cannot make a mount namespace: %m; run as root");
-	if (!status)
-		status = root_mount(container, boot, error);
 	if (!status)
 		status = volumes_mount(container, &boot->record, error);
 	if (!status)
-		status = dn_bundle_write(container, &boot->record, boot->console_size, error);
+		status = dn_bundle_write(container, &boot->record, library, boot->console_size,
+					 error);
 	if (!status)
 		status = dn_runtime_run(container, boot->record.terminal, boot->input, launched,
 					error);
@@ -136,15 +132,27 @@ static int launch_apart(const struct dn_container *container, const struct dn_bo
 static int launch(const struct dn_container *container, const struct dn_boot *boot,
 		  struct dn_launched *launched, struct dn_error *error)
 {
-	dn_autoclose int home = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+	struct dn_namespace_home home;
+	struct dn_pathname library = {""};
+	/* Once out of a chroot's namespace, the kernel names this program from the host's root. */
+	int status =
+		boot->record.preload ? dn_places_own_file(DN_PRELOAD_FILE, &library, error) : 0;
 
-	if (home < 0)
-		return dn_fail(error, -errno, "cannot open /proc/self/ns/mnt: %m; mount /proc");
+	if (status < 0)
+		return status;
+	status = dn_namespace_enter(&home);
+	if (status < 0)
+		dn_fail(error, status,
+			"cannot make a mount namespace: %s; run as root, with /proc mounted",
+			strerror(-status));
+	else
+		status = launch_apart(container, boot, library.text, launched, error);
 
-	int status = launch_apart(container, boot, launched, error);
+	int left = dn_namespace_leave(&home);
 
-	if (setns(home, CLONE_NEWNS) < 0 && !status)
-		return dn_fail(error, -errno, "cannot leave a mount namespace: %m; run as root");
+	if (left < 0 && !status)
+		return dn_fail(error, left, "cannot leave a mount namespace: %s; run as root",
+			       strerror(-left));
 	return status;
 }
 

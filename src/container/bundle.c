@@ -83,29 +83,22 @@ static void volumes_add(struct bundle *bundle)
 	}
 }
 
-static int fast_path_add(struct bundle *bundle, struct dn_error *error)
+static void fast_path_add(struct bundle *bundle, const char *library)
 {
 	const char *others = dn_env_get(bundle->env, "LD_PRELOAD");
-	struct dn_pathname library;
 
 	bind_add(bundle, dn_pool_runtime_file(bundle->container->pool, DN_POOL_ATTACH).text,
 		 DN_CONTAINER_SOCKET, true);
 	bundle->incomplete |= dn_env_set(bundle->env, json_string(DN_SOCKET_VARIABLE
 								  "=" DN_CONTAINER_SOCKET)) < 0;
 	if (!bundle->record->preload)
-		return 0;
-
-	int status = dn_places_own_file(DN_PRELOAD_FILE, &library, error);
-
-	if (status < 0)
-		return status;
-	bind_add(bundle, library.text, DN_CONTAINER_LIBRARY, true);
+		return;
+	bind_add(bundle, library, DN_CONTAINER_LIBRARY, true);
 	/* Ours goes last, as some libraries insist on being first. */
 	bundle->incomplete |=
 		dn_env_set(bundle->env,
 			   json_sprintf("LD_PRELOAD=%s%s%s", others ? others : "",
 					others && *others ? ":" : "", DN_CONTAINER_LIBRARY)) < 0;
-	return 0;
 }
 
 /* Images leave an empty file for the runtime to cover. Where there is none, making a mount point
@@ -187,7 +180,7 @@ static json_t *config_make(struct bundle *bundle, json_t *user, const char *cgro
 }
 
 int dn_bundle_write(const struct dn_container *container, const struct dn_container_record *record,
-		    const json_t *console_size, struct dn_error *error)
+		    const char *library, const json_t *console_size, struct dn_error *error)
 {
 	struct dn_pathname path = dn_container_runtime_file(container, DN_BUNDLE_CONFIG), cgroup;
 	dn_autoclose int root = open(dn_bundle_mount_point(container, 0).text, O_PATH | O_CLOEXEC);
@@ -200,11 +193,10 @@ int dn_bundle_write(const struct dn_container *container, const struct dn_contai
 
 	kernel_mounts_add(&bundle);
 	volumes_add(&bundle);
+	fast_path_add(&bundle, library);
 
-	int status = fast_path_add(&bundle, error);
+	int status = network_add(&bundle, error);
 
-	if (!status)
-		status = network_add(&bundle, error);
 	if (!status)
 		status = dn_user_resolve(root, record->user, &user, error);
 	if (!status)

@@ -9,6 +9,6 @@
 struct dn_pathname dn_bundle_mount_point(const struct dn_container *container, size_t index);
 
 /* Writes the configuration. The root must be mounted, and the caller in the pool.
- * console_size may be NULL. */
+ * library is the path of the preload library, if the record wants it. console_size may be NULL. */
 int dn_bundle_write(const struct dn_container *container, const struct dn_container_record *record,
-		    const json_t *console_size, struct dn_error *error);
+		    const char *library, const json_t *console_size, struct dn_error *error);

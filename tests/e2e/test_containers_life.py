@@ -10,6 +10,7 @@ import pytest
 from harness import Backend, Pool, Site, images, wait_until
 from harness.containers import IDLE, Containers
 from harness.host import cgroups_named, is_alive, process_field
+from harness.site import BASH
 
 
 @pytest.fixture
@@ -304,3 +305,35 @@ def test_destroy_needs_force_while_a_container_runs_and_keeps_its_files(box: Con
     assert heir.states() == {"a": "stopped", "orphan": "stopped"}
     heir.danaus("start", "a")
     heir.danaus("rm", "-f", "a", "orphan")
+
+
+# The host's files, under a root that is no mount point.
+JAILED = """
+jail=$1
+shift
+for top in /*; do
+    if [ -L "$top" ]; then
+        cp -P "$top" "$jail"
+    elif [ -d "$top" ]; then
+        mkdir "$jail$top"
+        mount --rbind "$top" "$jail$top"
+    fi
+done
+exec chroot "$jail" "$@"
+"""
+
+
+def test_a_container_started_in_a_chroot_has_its_own_root(box: Containers) -> None:
+    site = box.pool.site
+
+    def jailed(*words: str) -> str:
+        enter = "unshare", "--mount", *BASH, JAILED, "-", site.mkdir()
+        return site.run(*enter, site.command, *words).stdout
+
+    script = f"echo own >/mark; {IDLE}"
+    jailed("run", box.pool.name, box.image, "-d", "--name", "web", "--", "sh", "-c", script)
+    box.await_ready("web")
+
+    assert box.exec("web", "cat /mark").stdout == "own\n"
+    box.danaus("rm", "-f", "web")
+    assert_no_container_is_left(box)

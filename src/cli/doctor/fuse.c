@@ -1,7 +1,6 @@
 /* Whether FUSE can be mounted, and what the kernel's offers. */
 #include <fcntl.h>
 #include <linux/fuse.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -11,6 +10,7 @@
 
 #include "cli/doctor/findings.h"
 #include "common/cleanup.h"
+#include "common/namespace.h"
 #include "container/runtime.h"
 
 #define DEVICE "/dev/fuse"
@@ -30,9 +30,11 @@ static int trial_run(int device)
 {
 	static uint64_t message[FUSE_MIN_READ_BUFFER];
 	const struct fuse_init_in *offer = (void *)((struct fuse_in_header *)message + 1);
+	int status = dn_namespace_enter(NULL);
 
-	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-	    mount("danaus", "/dev", "fuse", 0,
+	if (status < 0)
+		return -status;
+	if (mount("danaus", "/dev", "fuse", 0,
 		  dn_pathname("fd=%d,rootmode=40000,user_id=0,group_id=0", device).text) < 0 ||
 	    read(device, message, sizeof(message)) < 0)
 		return errno;
