@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import urllib.error
 import urllib.request
@@ -253,6 +254,22 @@ def test_a_trace_that_is_not_read_delays_nobody_and_says_what_it_missed(dir_pool
         pass
 
     assert tracer.process.stderr and "too fast" in tracer.process.stderr.readline()
+
+
+def test_an_interrupt_ends_a_stalled_trace_and_a_waiting_top(dir_pool: Pool) -> None:
+    site, point, tracer = dir_pool.site, dir_pool.mount(*EXCLUSIVE), trace(dir_pool)
+    top = site.start(site.command, "top", dir_pool.name, "--json", "--interval=0.1")
+    top.hear()
+    dir_pool.run(*PYTHON, "import os\nfor _ in range(9000): os.path.exists('absent')", cwd=point)
+    service = dir_pool.service_pid
+
+    os.kill(service, signal.SIGSTOP)
+    try:
+        for watcher in tracer, top:
+            watcher.process.terminate()
+            assert watcher.process.wait(5) == 0
+    finally:
+        os.kill(service, signal.SIGCONT)
 
 
 def test_metrics_are_accepted_by_promtool_and_count_what_happened(

@@ -119,8 +119,9 @@ static void client_serve(int client, const char *path, dn_http_page *page, void 
 		return answer(client, "404 Not Found", dn_pathname("see %s\n", path).text, is_get);
 
 	FILE *stream = open_memstream(&body, &size);
+	int status = stream ? page(context, stream, &error) : -ENOMEM;
 
-	if (!stream || (page(context, stream, &error) | fclose(stream)) < 0)
+	if ((stream && fclose(stream)) || status < 0)
 		answer(client, "500 Internal Server Error", error.text, is_get);
 	else
 		answer(client, "200 OK", body, is_get);

@@ -179,7 +179,7 @@ static int top_run(const struct dn_arguments *arguments)
 				  &interval_ms) ||
 	    dn_terms_take_count(arguments, TOP_COUNT, UINT32_MAX, &count))
 		return DN_EXIT_USAGE;
-	dn_wait_catch_interrupts();
+	dn_wait_end_at_interrupt();
 
 	int status = dn_survey(arguments->operands[0], true, &now, &error);
 
@@ -195,7 +195,7 @@ static int top_run(const struct dn_arguments *arguments)
 				   arguments->options[TOP_JSON]);
 		then_ns = now_ns;
 	}
-	return dn_command_finish(status == -EINTR ? 0 : status, &error);
+	return dn_command_finish(status, &error);
 }
 
 const struct dn_command dn_command_top = {

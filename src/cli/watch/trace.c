@@ -204,7 +204,8 @@ static int trace_run(const struct dn_arguments *arguments)
 	if (dn_terms_take_count(arguments, TRACE_PID, INT32_MAX, &tracing.pid) ||
 	    dn_terms_take_count(arguments, TRACE_COUNT, INT64_MAX, &tracing.count))
 		return DN_EXIT_USAGE;
-	dn_wait_catch_interrupts();
+	dn_wait_end_at_interrupt();
+	setlinebuf(stdout);
 
 	int status = dn_pool_open(&tracing.pool, arguments->operands[0], &error);
 
@@ -212,7 +213,7 @@ static int trace_run(const struct dn_arguments *arguments)
 		status = service_follow(&tracing, &error);
 	json_decref(tracing.report);
 	dn_pool_close(&tracing.pool);
-	return dn_command_finish(status == -EINTR ? 0 : status, &error);
+	return dn_command_finish(status, &error);
 }
 
 const struct dn_command dn_command_trace = {
