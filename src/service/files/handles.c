@@ -262,6 +262,8 @@ void dn_handles_close_if(struct dn_files *files,
 					const void *context),
 			 const void *context)
 {
+	dn_account callers = dn_account_current();
+
 	/* Any handle that was being made as its owner went is in place once the lock is free. */
 	pthread_mutex_lock(&files->lock);
 	uint32_t limit = files->handle_count ? files->kept->handle_limit : 0;
@@ -274,6 +276,7 @@ void dn_handles_close_if(struct dn_files *files,
 		if (id && doomed(files, handle, context))
 			close_by_id(files, id, handle->node);
 	}
+	dn_account_switch(callers);
 }
 
 /* A close that finds nothing is one that a dead service has already carried out. */
