@@ -45,13 +45,19 @@ static int root_replace(int dir)
 	return 0;
 }
 
+static int propagation_end(void)
+{
+	return mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL);
+}
+
 static int settle(void)
 {
 	struct dn_namespace_home here = home_open();
 	dn_autoclose int mounts = here.mounts, root = here.root;
 
-	if (mounts < 0 || root < 0 || setns(mounts, CLONE_NEWNS) < 0 ||
-	    mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
+	/* From both roots: ours may have been mounted over, or be no mount at all. */
+	if (mounts < 0 || root < 0 || (propagation_end() < 0 && errno != EINVAL) ||
+	    setns(mounts, CLONE_NEWNS) < 0 || propagation_end() < 0)
 		return -errno;
 	return is_root(root) ? 0 : root_replace(root);
 }
