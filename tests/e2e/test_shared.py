@@ -128,6 +128,7 @@ def await_hits(pool: Pool, reader: Program) -> None:
 def test_a_file_that_nobody_writes_is_read_inside_the_process(ceph_pool: Pool) -> None:
     ceph_pool.site.install("for-all")
     theirs = ceph_pool.backend.root / "tree/f"
+    ceph_pool.site.install("prefix")
     reader = ceph_pool.start(*AS_NOBODY, *PYTHON, READER, tree_mount(ceph_pool) / "f")
     await_hits(ceph_pool, reader)
 

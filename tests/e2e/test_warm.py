@@ -33,6 +33,7 @@ def test_a_warmed_tree_is_mounted_and_read_without_a_fetch(site: Site, pool: Poo
     root = pool.mount("--lower", "/lower", "--upper", "/upper")
     assert_holds_files(root)
     assert fetched(pool) == BYTES
+    site.install("prefix")
     before = pool.calls()
     pool.run(*AS_NOBODY, "dd", f"if={root}/a/b/large", "of=/dev/null", "bs=4K")
     assert pool.calls(before)["cache"] > 700

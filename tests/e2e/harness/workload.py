@@ -57,7 +57,7 @@ def with_tree(site: Site, top: Path) -> None:
 
 
 def with_project(site: Site, top: Path) -> None:
-    for name in "cmake", "docs", "include", "libdanaus", "scripts", "src":
+    for name in "cmake", "docs", "include", "libdanaus", "packaging", "scripts", "src":
         shutil.copytree(SOURCE / name, top / "project" / name)
     shutil.copy(SOURCE / "CMakeLists.txt", top / "project")
 

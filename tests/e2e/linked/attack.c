@@ -70,15 +70,16 @@ static bool try_op(struct client *client, uint16_t op, dn_node_id node, uint64_t
 	return succeeded;
 }
 
-/* Returns a bit for each operation that succeeded, but for those that name no file, and for
- * closing, which may be repeated and so never fails. The holders check that nothing was closed. */
+/* Returns a bit for each operation that succeeded, but for those that name no file or get no
+ * answer, and for closing, which may be repeated and so never fails. The holders check that nothing
+ * was closed. */
 static uint64_t try_all(struct client *client, dn_node_id node, uint64_t other)
 {
 	uint64_t succeeded = 0;
 
 	for (int op = 0; op <= DN_OP_COUNT; op++)
 		if (try_op(client, (uint16_t)op, node, other) && op != DN_OP_MOUNTS &&
-		    op != DN_OP_UNPIN && op != DN_OP_CLOSE)
+		    op != DN_OP_UNPIN && op != DN_OP_TRACE && op != DN_OP_CLOSE)
 			succeeded |= (uint64_t)1 << op;
 	return succeeded;
 }
