@@ -38,7 +38,7 @@ static bool node_sound(const struct dn_kept_node *node, uint32_t index)
 {
 	return is_id_of(node->id, index) && node->mount < DN_MOUNTS_MAX &&
 	       node->fate <= DN_NODE_GONE && is_flag(&node->kernel_has_pages) &&
-	       is_flag(&node->ring_wrote) && is_flag(&node->renewed);
+	       is_flag(&node->ring_wrote) && is_flag(&node->renewed) && is_flag(&node->has_token);
 }
 
 static bool name_sound(const struct dn_kept *kept, const struct dn_kept_node *node)
