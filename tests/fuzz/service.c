@@ -10,6 +10,7 @@
 #include "common/message.h"
 #include "common/region.h"
 #include "libservices/union/union.h"
+#include "service/back/peer.h"
 #include "service/files/kernel.h"
 #include "support/layers.h"
 #include "support/scratch.h"
@@ -86,6 +87,7 @@ static bool service_start(struct service *service, bool resume)
 					   .path = "/mnt",
 					   .resume = resume};
 
+	dn_sessions_set_mount_lister(config->files, dn_process_list_mounts);
 	service->mounted = !dn_files_mount_add(config->files, 0, &spec);
 	if (dn_members_adopt(&service->members))
 		return false;
