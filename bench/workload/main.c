@@ -49,7 +49,6 @@ static struct worker *workers_start(const struct profile *profile, struct run *r
 	if (!workers)
 		err(1, "cannot allocate %u threads", *count);
 	pthread_barrier_init(&run->start, NULL, *count + 1);
-	pthread_mutex_init(&run->totals_lock, NULL);
 	for (unsigned i = 0; i < profile->flow_count; i++) {
 		for (unsigned j = 0; j < profile->flows[i].threads; j++, worker++) {
 			worker->run = run;
@@ -62,11 +61,19 @@ static struct worker *workers_start(const struct profile *profile, struct run *r
 	return workers;
 }
 
-static void summary_print(const struct run *run, double seconds)
+static void summary_print(const struct worker *workers, unsigned count, double seconds)
 {
-	printf("IO Summary: %" PRIu64 " ops %.3f ops/s %.0f/%.0f rd/wr %.3fmb/s\n", run->operations,
-	       (double)run->operations / seconds, (double)run->reads / seconds,
-	       (double)run->writes / seconds, (double)run->bytes / DN_MIB / seconds);
+	uint64_t operations = 0, reads = 0, writes = 0, bytes = 0;
+
+	for (const struct worker *worker = workers; worker < workers + count; worker++) {
+		operations += worker->operations;
+		reads += worker->reads;
+		writes += worker->writes;
+		bytes += worker->bytes;
+	}
+	printf("IO Summary: %" PRIu64 " ops %.3f ops/s %.0f/%.0f rd/wr %.3fmb/s\n", operations,
+	       (double)operations / seconds, (double)reads / seconds, (double)writes / seconds,
+	       (double)bytes / DN_MIB / seconds);
 }
 
 static void profile_run(const struct profile *profile, struct run *run)
@@ -88,7 +95,7 @@ static void profile_run(const struct profile *profile, struct run *run)
 	double seconds = (double)(dn_monotonic_ns() - began_ns) / DN_NS_PER_S;
 
 	printf("Run took %.3f seconds\n", seconds);
-	summary_print(run, seconds);
+	summary_print(workers, count, seconds);
 	free(workers);
 }
 

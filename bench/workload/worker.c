@@ -29,18 +29,11 @@ static void operation_begin(struct worker *worker)
 	worker->began_ns = dn_monotonic_ns();
 }
 
-/* also is the run's count of reads or of writes, or NULL. */
-static void operation_end(struct worker *worker, uint64_t bytes, uint64_t *also)
+static void operation_end(struct worker *worker, uint64_t bytes)
 {
-	struct run *run = worker->run;
-
-	tally_add(run->tally, dn_monotonic_ns() - worker->began_ns);
-	pthread_mutex_lock(&run->totals_lock);
-	run->operations++;
-	run->bytes += bytes;
-	if (also)
-		++*also;
-	pthread_mutex_unlock(&run->totals_lock);
+	tally_add(worker->run->tally, dn_monotonic_ns() - worker->began_ns);
+	worker->operations++;
+	worker->bytes += bytes;
 }
 
 static struct entry *entry_pick(const struct step *step, char path[PATH_MAX], unsigned *opens)
@@ -87,7 +80,7 @@ static void slot_open(struct worker *worker, const struct step *step, struct slo
 		flags |= O_CREAT;
 	}
 	slot->fd = file_open(slot->path, flags);
-	operation_end(worker, 0, NULL);
+	operation_end(worker, 0);
 	fileset_return(slot->fileset, slot->entry, true, true);
 }
 
@@ -118,7 +111,8 @@ static void step_read(struct worker *worker, const struct step *step, const stru
 	do
 		total += got = slot_read(slot, buffer, step->transfer_bytes);
 	while (whole && got);
-	operation_end(worker, total, &worker->run->reads);
+	operation_end(worker, total);
+	worker->reads++;
 	if (!whole && !got)
 		slot_seek(slot, SEEK_SET);
 }
@@ -139,7 +133,8 @@ static void step_write(struct worker *worker, const struct step *step, const str
 
 		moved(write(slot->fd, buffer, bytes), bytes, "write", slot->path);
 	}
-	operation_end(worker, total, &worker->run->writes);
+	operation_end(worker, total);
+	worker->writes++;
 }
 
 static void step_sync(struct worker *worker, const struct slot *slot)
@@ -147,14 +142,14 @@ static void step_sync(struct worker *worker, const struct slot *slot)
 	operation_begin(worker);
 	if (fsync(slot->fd) < 0)
 		err(1, "cannot sync %s", slot->path);
-	operation_end(worker, 0, NULL);
+	operation_end(worker, 0);
 }
 
 static void step_close(struct worker *worker, struct slot *slot)
 {
 	operation_begin(worker);
 	file_close(slot->fd, slot->path);
-	operation_end(worker, 0, NULL);
+	operation_end(worker, 0);
 	fileset_closed(slot->fileset, slot->entry);
 	slot->entry = NULL;
 }
@@ -169,7 +164,7 @@ static void step_by_name(struct worker *worker, const struct step *step)
 	if (removing || step->kind == STEP_STAT) {
 		operation_begin(worker);
 		(removing ? file_remove : status_get)(path);
-		operation_end(worker, 0, NULL);
+		operation_end(worker, 0);
 	}
 	fileset_return(step->fileset, entry, !removing, false);
 }

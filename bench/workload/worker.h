@@ -9,10 +9,6 @@ struct run {
 	pthread_barrier_t start;
 	atomic_bool ending;
 	struct tally *tally;
-	/* Filebench's threads too meet at one lock after each operation. On a fast filesystem, that
-	 * is much of the time. */
-	pthread_mutex_t totals_lock;
-	uint64_t operations, reads, writes, bytes;
 };
 
 struct slot {
@@ -26,6 +22,7 @@ struct worker {
 	struct run *run;
 	const struct flow *flow;
 	pthread_t thread;
+	uint64_t operations, reads, writes, bytes; /* the thread's own until it is joined */
 
 	uint64_t random, began_ns, memory_bytes;
 	char *memory;
