@@ -44,4 +44,4 @@ class Plan:
 
 FULL = Plan("full", 3, 6, (1, 2, 4, 8), (1, 2, 4, 8, 16, 32), Sizes(), selective=False)
 BRIEF = Plan("brief", 1, 3, (1, 2, 8), (1, 8, 32), Sizes(clone_file_mib=32), True, 120)
-QUICK = Plan("quick", 0.25, 3, (1, 8), (1, 32), Sizes(128, 9, 256, 256, 3072, 2000, 6), True, 120)
+QUICK = Plan("quick", 0.25, 3, (1, 2), (1, 8), Sizes(128, 9, 256, 256, 3072, 2000, 6), True, 120)
