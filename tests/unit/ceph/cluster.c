@@ -31,6 +31,23 @@ const char *__tsan_default_suppressions(void)
 }
 #endif
 
+#ifdef __SANITIZE_ADDRESS__
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_options(void);
+
+/* Ceph's messenger never frees a message that arrives while it shuts down, nor the connection that
+ * the message refers to. A mount, an inode or credentials that we fail to release still count. */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:decode_message\nleak:AsyncMessenger::create_connect\n";
+}
+
+const char *__lsan_default_options(void)
+{
+	return "print_suppressions=0";
+}
+#endif
+
 const char *cluster_dir(void)
 {
 	const char *dir = getenv("DANAUS_DEV_CEPH");
