@@ -9,7 +9,6 @@ without one, the first test that needs a cluster starts it. A test that takes `b
 
 import os
 import signal
-import threading
 from collections.abc import Iterator
 
 import pytest
@@ -18,6 +17,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import BUILD, Backend, Cluster, Disk, Namespace, Pool, Site, Union  # noqa: E402
 from harness.backend import cluster_open  # noqa: E402
+from harness.deadline import site_open  # noqa: E402
 
 TIMEOUT_S = 180
 
@@ -41,27 +41,9 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture
 def site(request: pytest.FixtureRequest) -> Iterator[Site]:
-    """A timer bounds the test and its clean-up. It kills the site's processes and cuts its mounts,
-    since a signal alone cannot reach a test that is waiting for FUSE."""
     marker = request.node.get_closest_marker("timeout_s")
-    limit_s = marker.args[0] if marker else TIMEOUT_S
-    made, finished, expired = Site(), threading.Event(), threading.Event()
-
-    def watch() -> None:
-        while not finished.wait(limit_s):
-            expired.set()
-            print(f"timed out; running: {made.processes()}")
-            made.kill_everything()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
+    with site_open(marker.args[0] if marker else TIMEOUT_S) as made:
         yield made
-        made.close()
-    finally:
-        finished.set()
-        if made.killed_a_pool and made.cluster:
-            made.cluster.evict(made.name)
-    assert not expired.is_set(), f"the test took more than {limit_s} s"
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 
 from harness import Backend, Cluster, Pool, Site, images, wait_until
 from harness.containers import Containers
+from harness.deadline import site_open
 
 pytestmark = [pytest.mark.xdist_group("debian"), pytest.mark.timeout_s(600)]
 
@@ -19,12 +20,15 @@ CONTROL = (
     "Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: nobody\nDescription: greets\n"
 )
 
+# It includes making the image, from the network.
+STORE_TIMEOUT_S = 900
+
 
 @pytest.fixture(scope="module")
 def store(cluster: Cluster) -> Iterator[str]:
     """The flag for a pool that has the image "debian", whose User is app."""
-    site = Site()
-    try:
+    with site_open(STORE_TIMEOUT_S) as site:
+        site.cluster = cluster
         flag = f"--images=ceph:/tenant/{site.name}/store"
         backend = cluster.backend(site.name)
         backend.put("store", {})
@@ -36,8 +40,6 @@ def store(cluster: Cluster) -> Iterator[str]:
         )
         layout = images.configured(images.debian(), site.dir / "oci", "--config.user=app")
         pool.import_image("debian", layout)
-    finally:
-        site.close()
     yield flag
 
 
