@@ -95,13 +95,14 @@ def measure(bed: Testbed, pool: Pool, backend: str, options: argparse.Namespace)
     def restart() -> None:
         command(pool.danaus, "pool", "restart", pool.name)
 
-    calm = [load.longest_step(lambda: None) for _ in range(options.repeats)]
+    calm = [load.longest_step(lambda: None) for _ in range(options.kills)]
     kills = [load.longest_step(kill) for _ in range(options.kills)]
     restarts = [load.longest_step(restart) for _ in range(options.repeats)]
     load.finish()
     target = 500 if backend == "Ceph" else None
     figures = [
         Figure(f"{backend}: longest step, undisturbed", median(calm), "ms"),
+        Figure("  the worst of those", max(calm), "ms"),
         Figure(f"  across a kill, median of {len(kills)}", median(kills), "ms", at_most=target),
         Figure("  across the worst of them", max(kills), "ms"),
         Figure("  across pool restart", median(restarts), "ms"),

@@ -14,6 +14,7 @@
 int cfs_getattr(struct dn_layer *self, struct dn_node *node, struct dn_attr *attr)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 	struct ceph_statx info;
 	int status = ceph_ll_getattr(cfs->mount, cfs_node_of(node)->inode, &info,
 				     CEPH_STATX_BASIC_STATS, 0, cfs->self);
@@ -27,6 +28,8 @@ int cfs_getattr(struct dn_layer *self, struct dn_node *node, struct dn_attr *att
 static int attrs_send(struct cfs_layer *cfs, struct dn_node *node, struct ceph_statx *info,
 		      int mask)
 {
+	CFS_JOURNALLING(cfs);
+
 	return cfs_result(
 		cfs, ceph_ll_setattr(cfs->mount, cfs_node_of(node)->inode, info, mask, cfs->self));
 }
@@ -164,6 +167,7 @@ int cfs_setxattr(struct dn_layer *self, struct dn_node *node, const char *name, 
 		 size_t size, int flags)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_JOURNALLING(cfs);
 	CFS_CHANGING(cfs, node);
 	bool sets_mode = !strcmp(name, "system.posix_acl_access");
 	struct dn_attr before = {0}, after = {0};
@@ -194,6 +198,7 @@ int dn_ceph_set_quota(struct dn_layer *layer, struct dn_node *dir, uint64_t byte
 int cfs_removexattr(struct dn_layer *self, struct dn_node *node, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_JOURNALLING(cfs);
 	CFS_CHANGING(cfs, node);
 	int status = xattr_check(node, name);
 

@@ -19,6 +19,7 @@ static void cfs_destroy(struct dn_layer *self)
 	cfs_delegations_stop(cfs);
 	if (cfs->root)
 		cfs_put(self, (struct dn_node *)cfs->root);
+	cfs_stalls_destroy(&cfs->stalls);
 	ceph_shutdown(cfs->mount);
 	if (cfs->self)
 		ceph_userperm_destroy(cfs->self);
@@ -119,6 +120,7 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		free(cfs);
 		return status;
 	}
+	cfs_stalls_init(&cfs->stalls, cfs->mount);
 	cfs->layer.ops = &cfs_ops;
 	cfs->idle_max = config->idle_handles_max ? config->idle_handles_max : IDLE_HANDLES_MAX;
 	cfs->dentries = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;

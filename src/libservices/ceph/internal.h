@@ -12,6 +12,7 @@
 #include "common/table.h"
 #include "common/util.h"
 #include "libservices/ceph/ceph.h"
+#include "libservices/ceph/stalls.h"
 
 #define CFS_SNAPDIR ".snap"
 #define CFS_WANTED (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME)
@@ -63,6 +64,7 @@ struct cfs_layer {
 	struct cfs_node *root;
 	unsigned idle_max;
 	pthread_rwlock_t dentries; /* shared by whoever trusts libcephfs that a name is absent */
+	struct cfs_stalls stalls;
 
 	pthread_mutex_t lock;
 	struct dn_table nodes;

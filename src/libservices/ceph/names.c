@@ -80,6 +80,7 @@ int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, str
 	       struct dn_attr *attr)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 	struct cfs_node *parent = cfs_node_of(dir);
 
 	if (is_path(name))
@@ -98,6 +99,7 @@ int cfs_lookup(struct dn_layer *self, struct dn_node *dir, const char *name, str
 int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit, void *context)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 	struct ceph_dir_result *stream;
 	struct cfs_node *listed = cfs_node_of(dir);
 	int status = is_in_snapshot(listed) ? cfs_snapshot_confirm(cfs, listed) : 0;
@@ -138,6 +140,7 @@ int cfs_list(struct dn_layer *self, struct dn_node *dir, dn_list_visitor *visit,
 static int entry_create(struct cfs_layer *cfs, Inode *dir, const char *name,
 			const struct dn_new_file *wanted, Inode **inode, struct ceph_statx *info)
 {
+	CFS_JOURNALLING(cfs);
 	UserPerm *owner = ceph_userperm_new(wanted->uid, wanted->gid, 0, NULL);
 	int status;
 
@@ -204,6 +207,7 @@ int cfs_make(struct dn_layer *self, struct dn_node *dir, const char *name,
 int cfs_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_JOURNALLING(cfs);
 	CFS_NAMING(cfs);
 	int status = cfs_is_frozen(node) ? -EROFS : entry_check(dir, name, -EEXIST);
 
@@ -216,6 +220,7 @@ int cfs_link(struct dn_layer *self, struct dn_node *node, struct dn_node *dir, c
 int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_JOURNALLING(cfs);
 	CFS_NAMING(cfs);
 	int status = entry_check(dir, name, -EROFS);
 
@@ -227,6 +232,7 @@ int cfs_unlink(struct dn_layer *self, struct dn_node *dir, const char *name)
 int cfs_rmdir(struct dn_layer *self, struct dn_node *dir, const char *name)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_JOURNALLING(cfs);
 	int status = entry_check(dir, name, -EROFS);
 
 	return cfs_result(
@@ -278,6 +284,7 @@ int cfs_rename(struct dn_layer *self, struct dn_node *from_dir, const char *from
 	       struct dn_node *to_dir, const char *to, unsigned flags)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_JOURNALLING(cfs);
 	CFS_NAMING(cfs);
 	int status = entry_check(from_dir, from, -EROFS) ?: entry_check(to_dir, to, -EROFS);
 

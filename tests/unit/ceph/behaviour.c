@@ -10,7 +10,9 @@
 
 #include "cluster.h"
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/util.h"
+#include "libservices/ceph/internal.h"
 #include "support/scratch.h"
 
 static const char *admin_path(char path[static PATH_MAX], struct tenant *tenant, const char *rest)
@@ -170,6 +172,42 @@ static void create_and_unlink_cost_one_request_each_and_questions_none(void **st
 	scratch_remove(scratch);
 }
 
+static uint64_t stall_flushed_ns(struct dn_layer *layer)
+{
+	struct cfs_stalls *stalls = &cfs_of(layer)->stalls;
+	DN_GUARD(&stalls->lock);
+
+	return stalls->changed_ns ? 0 : stalls->flushed_ns;
+}
+
+/* The listing stands for a request that the server has left waiting. */
+static int change_and_await_flush(void *layer, const char *name, uint64_t ino, uint32_t type)
+{
+	(void)name, (void)ino, (void)type;
+	for (int i = 0; i < 2; i++) {
+		uint64_t before_ns = dn_monotonic_ns();
+
+		assert_ok(i ? unlink_path(layer, "/made") : mknod_path(layer, "/made", S_IFREG));
+		for (int tries = 0; stall_flushed_ns(layer) <= before_ns; usleep(10000))
+			assert_true(++tries < 6000);
+	}
+	return 0;
+}
+
+static void a_request_that_outlives_a_change_has_the_journal_flushed(void **state)
+{
+	struct dn_layer *layer = ((struct tenant *)*state)->layer;
+
+	put_file(layer, "/dir/file", "data");
+	assert_false(cfs_of(layer)->stalls.started);
+
+	struct dn_node *dir = node_at(layer, "/dir");
+
+	assert_ok(DN_CALL(layer, list, dir, change_and_await_flush, layer));
+	assert_true(cfs_of(layer)->stalls.started);
+	DN_CALL(layer, put, dir);
+}
+
 static const struct dn_attr stamped = {
 	.mode = 0604, .uid = 1234, .gid = 5678, .atime = {1000, 1}, .mtime = {2000, 2}};
 
@@ -287,6 +325,7 @@ int main(int argc, char **argv)
 		TENANT_TEST(another_clients_changes_are_seen_at_once),
 		TENANT_TEST(create_and_unlink_cost_one_request_each_and_questions_none),
 		TENANT_TEST(replacing_one_name_of_a_file_leaves_its_others),
+		TENANT_TEST(a_request_that_outlives_a_change_has_the_journal_flushed),
 		TENANT_TEST(what_was_committed_survives_kill_9),
 		TENANT_TEST(an_evicted_client_does_not_claim_to_have_committed),
 	};
