@@ -25,6 +25,7 @@ from harness.testbed import (
     process_end,
     scratch_check,
     testbed,
+    two_cores,
 )
 
 MIB = 1 << 20
@@ -228,9 +229,7 @@ PARTS = {
 
 
 def run(options: argparse.Namespace) -> None:
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    if len(cores) < 2:
-        raise Failure("this needs two cores")
+    cores = two_cores()
     scratch_check(options.scratch, ext4=False)
     build(options.build, [])
     figures = []

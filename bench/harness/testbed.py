@@ -204,6 +204,13 @@ def build(folder: Path, targets: list[str]) -> None:
     command("cmake", "--build", folder, "-j", jobs, "--target", *targets or ["all"], timeout_s=None)
 
 
+def two_cores() -> list[int]:
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        raise Failure("this benchmark needs two cores")
+    return cores
+
+
 def cpu_list(cpus: set[int]) -> str:
     return ",".join(map(str, sorted(cpus)))
 

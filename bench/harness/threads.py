@@ -1,7 +1,6 @@
 """Total throughput of 2, 16 and 64 threads or processes on two cores, with ext4 and ceph-fuse."""
 
 import argparse
-import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from harness.testbed import (
     say,
     scratch_check,
     testbed,
+    two_cores,
 )
 
 OPERATIONS = ("pread", "stat", "open", "pwrite", "pwrite-one-file", "create", "mix")
@@ -78,9 +78,7 @@ def figures_of(name: str, rates: list[float], least: float | None) -> list[Figur
 
 def run(options: argparse.Namespace) -> None:
     program = options.build / "bench/bench-threads"
-    cpus = set(sorted(os.sched_getaffinity(0))[:2])
-    if len(cpus) < 2:
-        raise Failure("this benchmark needs two cores")
+    cpus = set(two_cores())
     scratch_check(options.scratch, ext4=True)
     build(options.build, [])
     figures = []
