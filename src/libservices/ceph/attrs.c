@@ -114,6 +114,7 @@ ssize_t cfs_getxattr(struct dn_layer *self, struct dn_node *node, const char *na
 		     size_t size)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 
 	return cfs_result(cfs, ceph_ll_getxattr(cfs->mount, cfs_node_of(node)->inode, name, value,
 						dn_min(size, INT32_MAX), cfs->self));
@@ -138,6 +139,7 @@ static ssize_t names_filter(const char *all, size_t all_size, char *names, size_
 ssize_t cfs_listxattr(struct dn_layer *self, struct dn_node *node, char *names, size_t size)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 	char *all = malloc(XATTR_LIST_MAX);
 	size_t all_size = 0;
 

@@ -83,6 +83,12 @@ static const struct dn_layer_ops cfs_ops = {
 	.ino_draw = cfs_ino_draw,
 };
 
+/* A failure is the stalled request's to report. */
+static void journal_flush(void *cfs)
+{
+	cfs_sync(cfs, NULL);
+}
+
 static int root_enter(struct cfs_layer *cfs)
 {
 	struct dn_node *root = NULL;
@@ -120,10 +126,11 @@ int dn_ceph_create(const struct dn_ceph_config *config, struct dn_layer **layer,
 		free(cfs);
 		return status;
 	}
-	cfs_stalls_init(&cfs->stalls, cfs->mount);
+	cfs_stalls_init(&cfs->stalls, journal_flush, cfs);
 	cfs->layer.ops = &cfs_ops;
 	cfs->idle_max = config->idle_handles_max ? config->idle_handles_max : IDLE_HANDLES_MAX;
 	cfs->dentries = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	cfs->syncs = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	status = root_enter(cfs);
 	if (status) {
 		cfs_destroy(&cfs->layer);

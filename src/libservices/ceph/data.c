@@ -66,6 +66,8 @@ static int handle_acquire(struct cfs_layer *cfs, struct cfs_node *node, struct c
 	if (*fh)
 		return 0;
 
+	CFS_ASKING(cfs);
+
 	node->openers++;
 
 	int status = ceph_ll_open(cfs->mount, node->inode, flags, &opened, cfs->self);
@@ -210,12 +212,29 @@ int64_t cfs_seek(struct dn_layer *self, struct dn_node *node, uint64_t offset, i
 	return whence == SEEK_DATA ? offset : attr.size;
 }
 
+int cfs_sync(struct cfs_layer *cfs, Inode *inode)
+{
+	pthread_rwlock_rdlock(&cfs->syncs);
+
+	int status =
+		inode ? ceph_ll_sync_inode(cfs->mount, inode, false) : ceph_sync_fs(cfs->mount);
+
+	pthread_rwlock_unlock(&cfs->syncs);
+	return status;
+}
+
+void cfs_syncs_await(struct cfs_layer *cfs)
+{
+	pthread_rwlock_wrlock(&cfs->syncs);
+	pthread_rwlock_unlock(&cfs->syncs);
+}
+
 /* Eviction throws dirty caps away, and a flush then reports success. */
 int cfs_commit(struct dn_layer *self)
 {
 	struct cfs_layer *cfs = cfs_of(self);
 
-	return cfs_result(cfs, ceph_sync_fs(cfs->mount)) ?: cfs_session_check(cfs);
+	return cfs_result(cfs, cfs_sync(cfs, NULL)) ?: cfs_session_check(cfs);
 }
 
 int cfs_fsync(struct dn_layer *self, struct dn_node *node)
@@ -227,7 +246,7 @@ int cfs_fsync(struct dn_layer *self, struct dn_node *node)
 	if (cfs_is_frozen(node))
 		return 0;
 
-	int status = ceph_ll_sync_inode(cfs->mount, cfs_node_of(node)->inode, false);
+	int status = cfs_sync(cfs, cfs_node_of(node)->inode);
 
 	return status ? cfs_result(cfs, status) : cfs_session_check(cfs);
 }

@@ -203,6 +203,7 @@ int cfs_delegate(struct dn_layer *self, struct dn_node *target, struct dn_delega
 		 struct dn_delegated *file)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 	struct cfs_node *node = cfs_node_of(target);
 	struct ceph_statx info;
 	int status = cfs_is_frozen(target) || node->is_dir ? -EAGAIN : 0;

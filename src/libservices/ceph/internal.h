@@ -64,6 +64,7 @@ struct cfs_layer {
 	struct cfs_node *root;
 	unsigned idle_max;
 	pthread_rwlock_t dentries; /* shared by whoever trusts libcephfs that a name is absent */
+	pthread_rwlock_t syncs;	   /* shared during each; it comes after dentries */
 	struct cfs_stalls stalls;
 
 	pthread_mutex_t lock;
@@ -239,5 +240,9 @@ ssize_t cfs_write(struct dn_layer *self, struct dn_node *node, const void *buffe
 int cfs_fallocate(struct dn_layer *self, struct dn_node *node, int mode, uint64_t offset,
 		  uint64_t size);
 int64_t cfs_seek(struct dn_layer *self, struct dn_node *node, uint64_t offset, int whence);
+/* Of one inode, or with NULL of all. The result is libcephfs's own. */
+int cfs_sync(struct cfs_layer *cfs, Inode *inode);
+/* Waits for those of other threads that are under way. */
+void cfs_syncs_await(struct cfs_layer *cfs);
 int cfs_fsync(struct dn_layer *self, struct dn_node *node);
 int cfs_commit(struct dn_layer *self);

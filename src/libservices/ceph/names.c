@@ -253,6 +253,15 @@ static uint64_t entry_if_linked(struct cfs_layer *cfs, struct dn_node *dir, cons
 	return !S_ISDIR(info.stx_mode) && info.stx_nlink > 1 ? info.stx_ino : 0;
 }
 
+/* libcephfs is done with a request once it is journalled, and each sync that saw it has woken. */
+static int requests_finish(struct cfs_layer *cfs, Inode *inode)
+{
+	int status = cfs_sync(cfs, inode);
+
+	cfs_syncs_await(cfs);
+	return status;
+}
+
 /* When the metadata server has journalled a rename, libcephfs marks every name that it knows of the
  * replaced file as absent. So it must know none by then: a rename ends by trimming the names to
  * client_cache_size, all but those that earlier requests still hold, which the first sync ends. */
@@ -268,7 +277,7 @@ static int rename_over_link(struct cfs_layer *cfs, Inode *from_dir, const char *
 
 	if (status)
 		return status;
-	status = ceph_ll_sync_inode(cfs->mount, replaced, false);
+	status = requests_finish(cfs, replaced);
 	ceph_ll_put(cfs->mount, replaced);
 	if (status)
 		return status;
@@ -276,7 +285,7 @@ static int rename_over_link(struct cfs_layer *cfs, Inode *from_dir, const char *
 	status = ceph_ll_rename(cfs->mount, from_dir, from, to_dir, to, cfs->self);
 	ceph_conf_set(cfs->mount, "client_cache_size", size);
 	if (!status)
-		ceph_ll_sync_inode(cfs->mount, to_dir, false);
+		requests_finish(cfs, to_dir);
 	return status;
 }
 

@@ -145,6 +145,7 @@ int cfs_token_find(struct dn_layer *self, const struct dn_token *token, struct d
 		   struct dn_attr *attr)
 {
 	struct cfs_layer *cfs = cfs_of(self);
+	CFS_ASKING(cfs);
 	struct cfs_identity id;
 	Inode *inode;
 

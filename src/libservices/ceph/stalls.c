@@ -40,13 +40,12 @@ static bool stall_await(struct cfs_stalls *stalls)
 	return false;
 }
 
-/* A failure is the stalled request's to report. */
 static void *flusher_run(void *argument)
 {
 	struct cfs_stalls *stalls = argument;
 
 	while (stall_await(stalls))
-		ceph_sync_fs(stalls->mount);
+		stalls->flush(stalls->context);
 	return NULL;
 }
 
@@ -75,9 +74,9 @@ void cfs_request_end(struct cfs_request *request)
 		pthread_cond_signal(&stalls->work);
 }
 
-void cfs_stalls_init(struct cfs_stalls *stalls, struct ceph_mount_info *mount)
+void cfs_stalls_init(struct cfs_stalls *stalls, void (*flush)(void *context), void *context)
 {
-	*stalls = (struct cfs_stalls){.mount = mount};
+	*stalls = (struct cfs_stalls){.flush = flush, .context = context};
 	pthread_mutex_init(&stalls->lock, NULL);
 	pthread_cond_init(&stalls->work, NULL);
 }

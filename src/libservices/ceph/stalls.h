@@ -7,7 +7,6 @@
  */
 #pragma once
 
-#include <cephfs/libcephfs.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,8 +19,9 @@ struct cfs_request {
 };
 
 struct cfs_stalls {
-	struct ceph_mount_info *mount;
-	pthread_mutex_t lock; /* guards the rest, and is never held across a call to libcephfs */
+	void (*flush)(void *context);
+	void *context;
+	pthread_mutex_t lock; /* guards the rest, and is not held during a flush */
 	pthread_cond_t work;
 	struct cfs_request *requests; /* the oldest first */
 	uint64_t changed_ns;	      /* when a change last ended; 0 once a flush has followed */
@@ -30,7 +30,7 @@ struct cfs_stalls {
 	bool started, idle, stopping;
 };
 
-void cfs_stalls_init(struct cfs_stalls *stalls, struct ceph_mount_info *mount);
+void cfs_stalls_init(struct cfs_stalls *stalls, void (*flush)(void *context), void *context);
 /* No request may be under way. */
 void cfs_stalls_destroy(struct cfs_stalls *stalls);
 

@@ -10,7 +10,6 @@
 
 #include "cluster.h"
 #include "common/cleanup.h"
-#include "common/clock.h"
 #include "common/util.h"
 #include "libservices/ceph/internal.h"
 #include "support/scratch.h"
@@ -172,12 +171,21 @@ static void create_and_unlink_cost_one_request_each_and_questions_none(void **st
 	scratch_remove(scratch);
 }
 
-static uint64_t stall_flushed_ns(struct dn_layer *layer)
+static void (*real_flush)(void *context);
+static _Atomic int flushes;
+
+static void counted_flush(void *context)
+{
+	real_flush(context);
+	flushes++;
+}
+
+static bool has_flushed_and_sleeps(struct dn_layer *layer, int count)
 {
 	struct cfs_stalls *stalls = &cfs_of(layer)->stalls;
 	DN_GUARD(&stalls->lock);
 
-	return stalls->changed_ns ? 0 : stalls->flushed_ns;
+	return stalls->idle && flushes == count;
 }
 
 /* The listing stands for a request that the server has left waiting. */
@@ -185,10 +193,8 @@ static int change_and_await_flush(void *layer, const char *name, uint64_t ino, u
 {
 	(void)name, (void)ino, (void)type;
 	for (int i = 0; i < 2; i++) {
-		uint64_t before_ns = dn_monotonic_ns();
-
 		assert_ok(i ? unlink_path(layer, "/made") : mknod_path(layer, "/made", S_IFREG));
-		for (int tries = 0; stall_flushed_ns(layer) <= before_ns; usleep(10000))
+		for (int tries = 0; !has_flushed_and_sleeps(layer, i + 1); usleep(10000))
 			assert_true(++tries < 6000);
 	}
 	return 0;
@@ -200,11 +206,13 @@ static void a_request_that_outlives_a_change_has_the_journal_flushed(void **stat
 
 	put_file(layer, "/dir/file", "data");
 	assert_false(cfs_of(layer)->stalls.started);
+	real_flush = cfs_of(layer)->stalls.flush;
+	cfs_of(layer)->stalls.flush = counted_flush;
 
 	struct dn_node *dir = node_at(layer, "/dir");
 
 	assert_ok(DN_CALL(layer, list, dir, change_and_await_flush, layer));
-	assert_true(cfs_of(layer)->stalls.started);
+	assert_int_equal(flushes, 2);
 	DN_CALL(layer, put, dir);
 }
 
