@@ -6,9 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
+
+#include "common/processor.h"
 
 /* Not <string.h>: these are hidden, so that the application's own are left alone. */
 void *memcpy(void *restrict to, const void *restrict from, size_t size);
@@ -104,29 +103,13 @@ static inline void move_downward(char *to, const char *from, size_t size)
 	store_line(to, first);
 }
 
-#ifdef __x86_64__
-/* On Zen 5 the distance makes no difference. We ask late, as a hypervisor takes its time. */
-static bool minds_distance(void)
-{
-	const unsigned zen5_family = 0x1a;
-	static _Atomic unsigned family;
-	unsigned known = family, version = 0, ignored;
-
-	if (!known) {
-		__get_cpuid(1, &version, &ignored, &ignored, &ignored);
-		family = known = (version >> 8 & 0xf) + (version >> 20 & 0xff);
-	}
-	return known != zen5_family;
-}
-#endif
-
 /* The source is usually a cached page that is in no processor's cache. */
 static inline void copy_long(char *to, const char *from, size_t size)
 {
 #ifdef __x86_64__
 	/* rep movsb may fall to a byte at a time when the target is just ahead of the source within
-	 * a page, as a buffer from malloc tends to be. Otherwise nothing is faster. */
-	if (((uintptr_t)to - (uintptr_t)from - 1) % PAGE >= LINE - 1 || !minds_distance()) {
+	 * a page, as malloc's buffers tend to be; not on Zen 5. Otherwise nothing is faster. */
+	if (((uintptr_t)to - (uintptr_t)from - 1) % PAGE >= LINE - 1 || dn_processor_is_zen5()) {
 		__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
 		return;
 	}

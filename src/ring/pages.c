@@ -5,6 +5,8 @@
  */
 #include "ring/pages.h"
 
+#include "common/processor.h"
+
 enum {
 	/* Blocks are reused while we walk a chain, so it may seem to have no end. */
 	CHAIN_STEPS_MAX = 64,
@@ -84,6 +86,16 @@ static void hints_mark(const struct dn_page_reader *reader, uint32_t first, uint
 	}
 }
 
+/* The copy of one page is over before the processor's own prefetching is up to speed. Only on Zen 5
+ * has this been measured, and there backwards is best. */
+static void short_run_prefetch(const char *bytes, size_t size)
+{
+	if (size > DN_PAGE_BYTES || size < DN_PAGE_BYTES / 2 || !dn_processor_is_zen5())
+		return;
+	for (size_t end = size; end >= DN_CACHE_LINE; end -= DN_CACHE_LINE)
+		__builtin_prefetch(bytes + end - DN_CACHE_LINE);
+}
+
 /* Copies the next pages of the piece that are adjacent in one segment. Returns whether it did. */
 static bool run_copy(const struct dn_page_reader *reader, const struct dn_page_block *block,
 		     struct piece *piece, struct dn_segment_id *wanted)
@@ -109,10 +121,11 @@ static bool run_copy(const struct dn_page_reader *reader, const struct dn_page_b
 		count++;
 
 	size_t size = dn_min(end, (page + count) * DN_PAGE_BYTES) - start;
+	const char *bytes = reader->data + frame * DN_PAGE_BYTES + start % DN_PAGE_BYTES;
 
+	short_run_prefetch(bytes, size);
 	hints_mark(reader, frame, frame + count - 1);
-	__builtin_memcpy(piece->buffer + piece->copied,
-			 reader->data + frame * DN_PAGE_BYTES + start % DN_PAGE_BYTES, size);
+	__builtin_memcpy(piece->buffer + piece->copied, bytes, size);
 	/* Keeps the copy before the check that the mapping was not retired under it. */
 	atomic_thread_fence(memory_order_acquire);
 	if (PEEK(&reader->mapped[slot]) != generation) {
