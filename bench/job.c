@@ -91,6 +91,13 @@ static double folder(const char *path, size_t count)
 		file_close(file_open(name, O_WRONLY | O_CREAT | O_EXCL), name);
 	}
 
+	int dir = file_open(path, O_RDONLY | O_DIRECTORY);
+
+	/* Or a small folder would be gone before the backend had heard of it. */
+	if (syncfs(dir) < 0)
+		err(1, "cannot sync %s", path);
+	file_close(dir, path);
+
 	uint64_t start_ns = dn_monotonic_ns();
 
 	if (entries_visit(path, 0) != count || entries_visit(path, 1) != count)
