@@ -5,7 +5,7 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 
-/* We ask late, and once, as a hypervisor takes its time. */
+/* We ask late, and once in each file that calls this, as a hypervisor takes its time. */
 static inline bool dn_processor_is_zen5(void)
 {
 	const unsigned zen5_family = 0x1a;

@@ -11,13 +11,13 @@ GRACE_S = 60
 
 
 @contextlib.contextmanager
-def site_open(limit_s: float, grace_s: float = GRACE_S) -> Iterator[Site]:
+def site_open(limit_s: float) -> Iterator[Site]:
     """At the limit, which covers the clean-up too, its processes are killed and its mounts cut.
     Whoever is still stuck after the grace waits for a dead cluster, whose view is then cut."""
     site, finished, expired = Site(), threading.Event(), threading.Event()
 
     def watch() -> None:
-        while not finished.wait(grace_s if expired.is_set() else limit_s):
+        while not finished.wait(GRACE_S if expired.is_set() else limit_s):
             if expired.is_set() and site.cluster:
                 cut_mounts_under(site.cluster.view)
             expired.set()
