@@ -159,6 +159,13 @@ static void step_by_name(struct worker *worker, const struct step *step)
 	char path[PATH_MAX];
 	unsigned opens;
 	struct entry *entry = entry_pick(step, path, &opens);
+
+	/* Filebench skips the removal of an open file, and so in the end runs out of free names. */
+	for (unsigned i = 1; step->kind == STEP_DELETE && opens && i < step->fileset->count; i++) {
+		fileset_return(step->fileset, entry, true, false);
+		entry = entry_pick(step, path, &opens);
+	}
+
 	bool removing = step->kind == STEP_DELETE && !opens;
 
 	if (removing || step->kind == STEP_STAT) {

@@ -115,6 +115,20 @@ def test_runner_makes_the_calls_of_each_step_and_stops_at_one_that_cannot_be_don
     assert "line 14: fileset set has no file left" in result.stderr
 
 
+def test_a_removal_whose_turn_falls_on_an_open_file_takes_the_next(site: Site) -> None:
+    steps = """
+        flowop openfile name=a, fd=1, filesetname=set
+        flowop statfile name=b, filesetname=set
+        flowop deletefile name=c, filesetname=set
+        flowop openfile name=d, fd=1, filesetname=set"""
+    fileset = f"define fileset name=set, path={site.dir}, entries=2, dirwidth=2, dirgamma=0, "
+    lines = fileset + "size=1k, prealloc=100", THREAD.format(steps=steps), "run 100"
+    result = site.run(RUNNER, profile_write(site, *lines), check=False)
+
+    assert "fd 1 is open already" in result.stderr
+    assert len([path for path in (site.dir / "set").rglob("*") if path.is_file()]) == 1
+
+
 def test_files_have_the_profiles_number_and_mean_size_and_are_kept_if_prepared(site: Site) -> None:
     before, kept, remade = in_harness(
         site,
