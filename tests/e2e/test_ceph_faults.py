@@ -412,6 +412,7 @@ def test_a_service_that_is_stuck_being_removed_keeps_its_record(
             "the removal has begun",
         )
         first.process.kill()
+        first.process.wait()
         site.refused(1, "still being removed", "service", "remove", pool.name, "twin")
         assert list(records.iterdir())
 
