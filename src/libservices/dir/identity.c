@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 #include <utlist.h>
 #include <xxhash.h>
 
@@ -17,6 +18,8 @@
 enum {
 	TAG_SHIFT = 48,
 	TAGS = 0x7fff,
+	HEIR_PAUSE_MIN_US = 50,
+	HEIR_PAUSE_MAX_US = 2000000,
 };
 
 union handle {
@@ -175,11 +178,17 @@ int dir_handle_open(struct dir_layer *dir, const struct dir_identity *id)
 	handle.header.handle_bytes = dn_min(id->handle_size, DIR_HANDLE_BYTES);
 	memcpy(handle.header.f_handle, id->handle, handle.header.handle_bytes);
 
-	int fd = open_by_handle_at(dir->root_fd, &handle.header, O_PATH | O_CLOEXEC);
+	/* While a new file is taking over the inode number, ext4 says ENOMEM instead of ESTALE.
+	 * Only asking again tells that from a real lack of memory. */
+	for (useconds_t pause_us = HEIR_PAUSE_MIN_US;; pause_us *= 2) {
+		int fd = open_by_handle_at(dir->root_fd, &handle.header, O_PATH | O_CLOEXEC);
 
-	if (fd >= 0)
-		return fd;
-	return errno == ENOENT ? -ESTALE : -errno;
+		if (fd >= 0)
+			return fd;
+		if (errno != ENOMEM || pause_us > HEIR_PAUSE_MAX_US)
+			return errno == ENOENT ? -ESTALE : -errno;
+		usleep(pause_us);
+	}
 }
 
 void dir_handles_probe(struct dir_layer *dir)

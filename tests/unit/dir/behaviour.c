@@ -106,6 +106,35 @@ static void a_node_is_not_taken_for_the_heir_to_its_inode_number(void **state)
 	DN_CALL(layer, put, heir);
 }
 
+static void *heirs_make(void *failures)
+{
+	for (int i = 0; i < 2000; i++)
+		*(int *)failures += mknod("file", S_IFREG | 0600, 0) || unlink("file");
+	return NULL;
+}
+
+static void a_node_stays_stale_while_an_heir_is_being_made(void **state)
+{
+	int failures = 0, status = -ESTALE;
+	struct dn_attr attr;
+	pthread_t thread;
+
+	(void)state;
+	put_file(layer, "/file", "old");
+
+	struct dn_node *old = node_at(layer, "/file");
+
+	put_file(layer, "/other", "closes the first");
+	assert_ok(unlink("file"));
+	assert_ok(pthread_create(&thread, NULL, heirs_make, &failures));
+	while (pthread_tryjoin_np(thread, NULL))
+		if (status == -ESTALE)
+			status = DN_CALL(layer, getattr, old, &attr);
+	assert_int_equal(status, -ESTALE);
+	assert_int_equal(failures, 0);
+	DN_CALL(layer, put, old);
+}
+
 static void a_link_put_in_a_directorys_place_is_not_followed(void **state)
 {
 	struct dn_node *found;
@@ -267,6 +296,7 @@ int main(void)
 		DIR_TEST(many_nodes_need_few_descriptors),
 		DIR_TEST(a_node_follows_another_programs_rename),
 		DIR_TEST(a_node_is_not_taken_for_the_heir_to_its_inode_number),
+		DIR_TEST(a_node_stays_stale_while_an_heir_is_being_made),
 		DIR_TEST(a_link_put_in_a_directorys_place_is_not_followed),
 		DIR_TEST(a_fifo_is_never_opened),
 		DIR_TEST(aligned_data_is_cached_no_more_than_by_o_direct),
