@@ -203,6 +203,10 @@ static void landlock_rules_are_obeyed_even_after_exec(void)
 
 static void locking_all_memory_does_not_lock_the_pools(void)
 {
+	/* A peak outlasts exec, so this process has that of the program that started it. */
+	if (!in_child())
+		return;
+
 	int fd = make_file("f", "text");
 	struct rusage usage;
 
