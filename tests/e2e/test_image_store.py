@@ -1,6 +1,7 @@
 """The image store: interruptions, several pools, removal, commits and tenants."""
 
 import base64
+import contextlib
 import os
 import secrets
 import signal
@@ -40,10 +41,13 @@ class PausedImport:
     """An import of many_files(), held in the middle of its second layer."""
 
     def __init__(self, pool: Pool, source: Path, name: str) -> None:
-        trace = ("strace", "-D", "-o/dev/null", "-etrace=sendto")
+        log = pool.site.mkdir() / "trace"
+        log.touch()
+        trace = ("strace", "-D", f"-o{log}", "-etrace=sendto")
         pause = "-einject=sendto:delay_enter=150s:when=60"
         command = (pool.site.command, "image", "import", pool.name, source, name)
         self.program: Program = pool.site.start(*trace, pause, *command)
+        wait_until(lambda: log.read_text().count("sendto(") == 60, "the import is held")
         staged = ".danaus/images/work/*/*/*/d0/f0"
         wait_until(lambda: list(pool.backend.root.glob(staged)), "the import is under way")
 
@@ -55,7 +59,8 @@ class PausedImport:
         tracer = int(process_field(self.program.process.pid, "TracerPid"))
         self.program.process.kill()
         if tracer:
-            os.kill(tracer, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # it may end with the import
+                os.kill(tracer, signal.SIGKILL)
         self.program.finish(check=False)
 
 
