@@ -1,5 +1,6 @@
 """Clones share one copy of an image's programs and libraries, and that copy is never seen stale."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -324,7 +325,11 @@ def test_permissions_hold_for_a_file_that_is_shared_already(
 
 
 def backing_files(pid: int) -> int:
-    return sum("danaus-backing" in os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
+    count = 0
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # such as the last command's connection
+            count += "danaus-backing" in os.readlink(fd)
+    return count
 
 
 def test_open_and_running_files_outlive_the_service(
@@ -379,6 +384,8 @@ def test_a_large_program_is_fetched_whole_only_for_a_second_clone(
     (dir_pool.backend.root / "image/cat").chmod(0o755)
 
     site.run(clone(dir_pool, "a") / "cat")
+    # The kernel's read-ahead may outlast the program, but not its open file.
+    wait_until(lambda: not dir_pool.status()["files"]["handles"], "the file is closed")
     assert dir_pool.status()["cache"]["fetched_bytes"] < 4 * MIB
     before = reads(dir_pool)
     site.run(clone(dir_pool, "b") / "cat")
