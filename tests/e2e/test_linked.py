@@ -1,5 +1,6 @@
 """What libdanaus has beyond POSIX: batches and shared buffers; and what a fork does to it all."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -97,7 +98,8 @@ def test_requests_fail_when_the_pool_has_gone(dir_pool: Pool) -> None:
     with dir_pool.service_stopped() as service:
         proceed(program, "submitted")
         os.kill(supervisor, signal.SIGKILL)
-        os.kill(service, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):  # it dies with its supervisor
+            os.kill(service, signal.SIGKILL)
 
     proceed(program)
     dir_pool.destroy("--force")
