@@ -53,6 +53,7 @@ def test_a_container_stops_starts_and_is_removed(box: Containers) -> None:
 
     box.danaus("start", name)
     box.await_ready(name, times=2)
+    wait_until(lambda: "2" in box.danaus("logs", name).stderr, "the other stream is logged too")
     logs = box.danaus("logs", name)
     assert (logs.stdout, logs.stderr) == ("ready\nstopping\nready\n", "1\n2\n")
     box.danaus("rm", "-f", name)
