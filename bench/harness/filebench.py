@@ -246,6 +246,7 @@ class Runner:
                 begin()
             first = job.moment()
             time.sleep(max(deadline - time.monotonic(), 0))
+            job.operations_await(first.histogram.total + 1)
             last = job.moment()
             if end:
                 end()

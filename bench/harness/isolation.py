@@ -148,6 +148,7 @@ class Experiment:
             ours, theirs = cores.ticks(self.our_cpus), cores.ticks(self.their_cpus)
             first = job.moment()
             time.sleep(seconds)
+            job.operations_await(first.histogram.total + 1)  # A stall lengthens the turn.
             result = Result.between(first, job.moment())
             busy = cores.ticks_percent(self.their_cpus, theirs, cores.BUSY)
             stolen = cores.ticks_percent(self.our_cpus, ours, cores.STOLEN)

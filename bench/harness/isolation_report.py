@@ -25,10 +25,6 @@ class Turn:
 
     @staticmethod
     def of(result: Result, busy: float, stolen: float) -> "Turn":
-        """A stall as long as the turn counts as one operation of that length."""
-        if not result.operations:
-            stall_us = result.seconds * 1e6
-            return Turn(1 / result.seconds, stall_us, stall_us, busy, stolen)
         return Turn(result.operations / result.seconds, result.p50_us, result.p99_us, busy, stolen)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .latency import TALLY_BYTES, Histogram
-from .testbed import Failure
+from .testbed import PATIENCE_S, Failure
 
 DYING_PATIENCE_S = 30
 
@@ -54,6 +54,20 @@ class Job:
     def moment(self) -> Moment:
         tally = (self.folder / "tally").read_bytes()
         return Moment(time.monotonic(), Histogram.of_tally(tally))
+
+    def operations_await(self, total: int) -> None:
+        done, deadline = -1, 0.0
+        while True:
+            ended = self.process.poll() is not None
+            if (now := self.moment()).histogram.total >= total:
+                return
+            if ended:
+                raise self.failure("ended early")
+            if now.histogram.total > done:
+                done, deadline = now.histogram.total, now.time + PATIENCE_S
+            elif now.time > deadline:
+                raise self.failure(f"completed nothing in {PATIENCE_S} s")
+            time.sleep(0.05)
 
     def pids(self) -> list[int]:
         """Of the processes that still have a thread."""

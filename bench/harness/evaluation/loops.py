@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import filebench
-from ..job import Job
 from ..latency import TALLY_BYTES, Histogram
 from ..testbed import PATIENCE_S, Failure, command, process_end, process_wait
 from .plan import MIB
@@ -25,17 +24,6 @@ RESUMING_S = 0.02
 def work_of(amount: float, began: float, seconds: float, latencies: Histogram) -> Work:
     p50, p99 = (latencies.percentile_us(at) if latencies.total else None for at in (50, 99))
     return Work(amount, began, began + seconds, p50, p99)
-
-
-def operations_await(job: Job, total: int) -> None:
-    done, deadline = -1, 0.0
-    while (now := job.moment()).histogram.total < total:
-        job.check_running()
-        if now.histogram.total > done:
-            done, deadline = now.histogram.total, now.time + PATIENCE_S
-        elif now.time > deadline:
-            raise job.failure(f"completed nothing in {PATIENCE_S} s")
-        time.sleep(0.05)
 
 
 @dataclass(kw_only=True)
@@ -67,7 +55,7 @@ class Profile(Workload):
         if "transfers" in settings:  # A pass also opens, syncs and closes.
             each *= settings["transfers"] / (settings["transfers"] + 3)
 
-        operations_await(job, warm)
+        job.operations_await(warm)
         job.send(signal.SIGSTOP)
 
         def sample(effort: Effort) -> Work:
@@ -78,7 +66,7 @@ class Profile(Workload):
             time.sleep(RESUMING_S)
             resumed = job.moment()  # The calls that were stopped half-way have no true latency.
             time.sleep(max(began + effort.seconds - time.monotonic(), 0))
-            operations_await(job, before.histogram.total + 1)
+            job.operations_await(before.histogram.total + 1)
             job.send(signal.SIGSTOP)
             seconds, after = time.monotonic() - began, job.moment().histogram
             job.check_running()
