@@ -40,14 +40,31 @@ class Neighbour:
                             with link.open("rb") as file:
                                 os.fdatasync(file)
 
+    def has_stopped(self) -> bool:
+        states = set()
+        for pid in self.pids:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    fields = Path(f"/proc/{pid}/task/{thread}/stat").read_text()
+                    states.add(fields.rpartition(") ")[2][0])
+        return states <= set("TZX")
+
     def stop(self) -> None:
+        """Each thread needs its core once more to stop, and that must not fall in the next turn."""
         self.job.send(signal.SIGSTOP)
+        deadline = time.monotonic() + PATIENCE_S
+        while not self.has_stopped():
+            if time.monotonic() > deadline:
+                raise self.job.failure("did not stop")
+            time.sleep(0.002)
         self.write_back()
 
     def write_back_until(self, over: threading.Event) -> None:
+        home = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self.cpus)
         while not over.wait(WRITE_BACK_EVERY_S):
             self.write_back()
+        os.sched_setaffinity(0, home)  # A thread runs on for a moment after it has been joined.
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -62,7 +79,7 @@ class Neighbour:
             over.set()
             self.job.send(signal.SIGSTOP)
             writer.join()
-        self.write_back()
+        self.stop()
         self.job.check_running()
 
 
