@@ -106,7 +106,8 @@ class Store:
             try:
                 writer = bed.mount_ceph_fuse()
                 tree_copy(self.original(dataset), writer.root / path)
-                command("umount", writer.root)
+                # A new ceph-fuse tries a remount, during which the mount is busy.
+                command("umount", "--lazy", writer.root)
                 writer.process.wait()
             finally:
                 bed.undoings.close()
