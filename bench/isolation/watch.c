@@ -16,7 +16,8 @@
 #include "common/clock.h"
 
 enum {
-	BUFFER_BYTES = 2 << 20,
+	/* A second of the fastest switching, as we may ourselves have to wait for a core. */
+	BUFFER_BYTES = 16 << 20,
 	DRAIN_EVERY_MS = 50,
 };
 
