@@ -1,5 +1,6 @@
 """danaus top, trace and metrics, and the processes in status."""
 
+import contextlib
 import json
 import os
 import re
@@ -62,6 +63,22 @@ def calls_until(tracer: Program, error: str) -> list[Any]:
     return calls
 
 
+def calls_with(tracer: Program, *wanted: dict[str, Any]) -> list[Any]:
+    """A request through FUSE is traced after its reply, and so may follow later ones."""
+    calls = calls_until(tracer, "ENOENT")
+    while not all(any(each.items() <= call.items() for call in calls) for each in wanted):
+        calls.append(json.loads(tracer.hear()))
+    return calls
+
+
+def pipes_of(pid: int) -> set[str]:
+    found = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.add(os.readlink(link))
+    return {each for each in found if each.startswith("pipe:")}
+
+
 def samples(text: str) -> dict[str, float]:
     lines = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
     return {series: float(value) for series, value in lines}
@@ -79,26 +96,41 @@ def test_top_shows_pools_containers_and_operations(site: Site, dir_pool: Pool) -
         return next(each for each in seen["containers"] if each["name"] == name)
 
     seen: Any = {}
-    wait_until(
-        lambda: seen.update(view(dir_pool, 0.5)) or row(seen, "box")["share"]["cache"], "hits"
-    )
+
+    def all_kept_pace() -> bool:
+        """In some intervals a program, or the service, hardly gets a core."""
+        seen.update(view(dir_pool, 0.5))
+        print(seen["containers"])
+        if not seen["containers"] or len(row(seen, str(point))["operations"]) != 1:
+            return False
+        ratio = row(seen, "(other)")["calls_per_s"] / row(seen, str(point))["calls_per_s"]
+        share = row(seen, "box")["share"]
+        return bool(8 < ratio < 10 and share["cache"] and share["fuse"])
+
+    wait_until(all_kept_pace, "there are nine hits to a write, and the container uses both paths")
 
     operations = {(each["operation"], each["path"]): each for each in seen["operations"]}
     (writes,) = row(seen, str(point))["operations"]
     assert (writes["operation"], writes["path"]) == ("write", "ring")
     assert 0 < writes["p50_us"] <= writes["p99_us"]
-    assert 8 < row(seen, "(other)")["calls_per_s"] / writes["calls_per_s"] < 10
     assert operations["read", "cache"]["p50_us"] is None
     assert sum(seen["share"].values()) == pytest.approx(1, abs=1e-4) and seen["hit_rate"] > 0
     assert seen["dirty_bytes"] >= row(seen, str(point))["dirty_bytes"] in (0, 4096)
-    assert row(seen, "box")["kind"] == "container" and row(seen, "box")["share"]["fuse"] > 0
+    assert row(seen, "box")["kind"] == "container"
 
-    shown = site.danaus("top", "--count", "2", "--interval", "0.1").stdout
-    assert len(re.findall(rf"(?m)^{dir_pool.name} +running +\d+ +\d+%", shown)) == 2
+    shown = ""
+
+    def both_have_calls() -> bool:
+        nonlocal shown
+        shown = site.danaus("top", "--count", "2", "--interval", "0.1").stdout
+        views = re.findall(rf"(?m)^{dir_pool.name} +running +\d+ +\d+%", shown)
+        return len(views) == 2 and bool(re.search(r" write +ring +\d+ +[\d.]+.s", shown))
+
+    wait_until(both_have_calls, "two views in a row have calls, and writes among them")
     assert re.search(
         rf"(?m)^{stopped.name} +stopped .*\n(.*\n)+{stopped.name} .*not running", shown
     )
-    assert re.search(r" box +\d+ ", shown) and re.search(r" write +ring +\d+ +[\d.]+.s", shown)
+    assert re.search(r" box +\d+ ", shown)
     on_terminal = site.run("script", "-qec", f"{site.command} top -n1 --interval=0.1", "/dev/null")
     assert "\x1b[H" in on_terminal.stdout and "\x1b" not in shown
     box.danaus("rm", "--force", "box")
@@ -147,8 +179,8 @@ def test_status_and_top_say_why_each_process_is_on_fuse(site: Site, dir_pool: Po
     }
     programs = {why: site.start(*way, *PYTHON, BUSY, point / why) for why, way in starts.items()}
     programs["static"] = dir_pool.start(*static)
+    assert all(each.hear() == "ready" for each in programs.values())
     programs["kernel_copy"] = busy(dir_pool, "ring", point / "not_preloaded")
-    assert all(each.hear() == "ready" for why, each in programs.items() if why != "kernel_copy")
     wanted = {
         each.process.pid: ("ring" if why == "attached" else "fuse", why)
         for why, each in programs.items()
@@ -218,21 +250,25 @@ def test_trace_shows_fuse_and_containers_and_costs_no_request_once_ended(dir_poo
     pid = int(outside.hear())
     outside.say("go")
 
-    calls = [call for call in calls_until(everything, "ENOENT") if call["pid"] == pid]
+    own = {"pid": pid, "served_by": "fuse", "path": f"{point}/f"}
+    create, write = {"operation": "create", "result": 0}, {"operation": "write", "result": 5}
+    calls_with(everything, own | create, own | write)
     box.idle("box", before="echo 1 >/tmp/g; [ -e /tmp/g-absent ] || true")
-    inside = calls_until(boxed, "ENOENT")
+    inside = calls_with(boxed, {"operation": "write", "path": "/tmp/g", "result": 2})
 
-    seen = {(call["operation"], call["served_by"], call["path"], call["result"]) for call in calls}
-    assert {("create", "fuse", f"{point}/f", 0), ("write", "fuse", f"{point}/f", 5)} <= seen
     assert {call["container"] for call in inside} == {"box"}
-    assert ("write", "/tmp/g", 2) in {(c["operation"], c["path"], c["result"]) for c in inside}
     box.danaus("rm", "--force", "box")
+    pipes, service = set(), dir_pool.service_pid
     for tracer in everything, boxed:
+        pipes |= pipes_of(tracer.process.pid)
         tracer.process.kill()
         tracer.finish(check=False)
+    wait_until(lambda: not pipes & pipes_of(service), "the service has seen the tracers go")
 
     reader = dir_pool.start(*PYTHON, BUSY.replace("os.pwrite", "#"), point / "h")
     reader.hear()
+    before = dir_pool.calls()
+    wait_until(lambda: dir_pool.calls(before)["cache"], "the reader has had its first hit")
     with dir_pool.service_stopped():
         faults = Path(f"/proc/{reader.process.pid}/status")
         naps = int(faults.read_text().split("voluntary_ctxt_switches:")[1].split()[0])
@@ -283,18 +319,21 @@ def test_metrics_are_accepted_by_promtool_and_count_what_happened(
         program.say("go")
     program.say("")
     program.finish()
+    ours = f'pool="{pool.name}"'
+    mount = rf'{ours},container="{site.dir}/a\"b\\c\nd",path="ring"'
+    written = f"danaus_written_bytes_total{{{mount}}}"
+    # A request is counted after its reply.
+    wait_until(lambda: samples(site.danaus("metrics").stdout).get(written) == 15, "all is counted")
 
     text = site.danaus("metrics").stdout
     checker = site.start("promtool", "check", "metrics")
     checker.say(text)
     assert checker.finish().stderr == ""
-    found, ours = samples(text), f'pool="{pool.name}"'
-    mount = rf'{ours},container="{site.dir}/a\"b\\c\nd",path="ring"'
+    found = samples(text)
     assert (
         found[f"danaus_pool_up{{{ours}}}"] == 1 != found[f'danaus_pool_up{{pool="{other.name}"}}']
     )
     assert found[f'danaus_requests_total{{{mount},operation="write"}}'] == 3
-    assert found[f"danaus_written_bytes_total{{{mount}}}"] == 15
     assert found[f'danaus_hits_total{{{ours},container="(other)",operation="read"}}'] == 6
     assert found[f'danaus_calls_total{{{ours},path="cache"}}'] == pool.calls()["cache"]
     assert other.name not in site.danaus("metrics", pool.name).stdout
