@@ -99,9 +99,13 @@ def test_a_pools_limit_is_divided_by_weight(
     )
     wait_until(lambda: min(reads()) > 24, "both have opened the file")
     before = reads()
-    wait_until(lambda: sum(reads()) > sum(before) + 300, "more has been read")
-    light, heavy = (now - then for now, then in zip(reads(), before, strict=True))
-    assert heavy > 2 * light > 0
+
+    def divided() -> bool:
+        """While a reader has no core the other gets all, and that takes more reads to outweigh."""
+        light, heavy = (now - then for now, then in zip(reads(), before, strict=True))
+        return light + heavy > 300 and heavy > 2 * light > 0
+
+    wait_until(divided, "the heavier has read more than twice as much")
     assert sum(reads()) < 500 * (time.monotonic() - began + SLACK_S) + 40
     for reader in readers:
         reader.process.kill()
@@ -117,8 +121,13 @@ def test_fifo_ignores_weights(site: Site, dir_backend: Backend) -> None:
     ]
     wait_until(lambda: usage(pool, points[0])["throttled_calls"] > 12, "the first is queueing")
     before = [usage(pool, point)["bytes"] for point in points]
-    wait_until(lambda: usage(pool, points[0])["bytes"] > before[0] + MIB // 2, "it has read")
-    assert usage(pool, points[1])["bytes"] - before[1] < usage(pool, points[0])["bytes"] - before[0]
+
+    def first_leads() -> bool:
+        mounts = pool.mounts(with_usage=True)
+        first, second = (mounts[point]["usage"]["bytes"] for point in points)
+        return bool(first - before[0] > max(second - before[1], MIB // 2))
+
+    wait_until(first_leads, "the one with more calls has read more")
     for reader in readers:
         reader.process.kill()
 
@@ -137,22 +146,23 @@ def test_only_strict_keeps_an_idle_mounts_share(
 
 def test_the_window_holds_calls_back_from_a_backend_that_is_stuck(site: Site, disk: Disk) -> None:
     pool = Pool(site, disk, "--scheduler", "strict", "--window", "1")
-    disk.put("data", {"a": "", "b": "", "other": "readable"})
+    disk.put("data", {"a": "", "b": "", "c": "", "other": "readable"})
     point = pool.mount("--path", "/data")
+    # A call gives up its place after 250 ms, so a writer that comes late does not queue.
     writers = [
         pool.start(
             *PYTHON,
             "import sys; f = open(sys.argv[1], 'wb', 0); print(flush=True); input(); f.write(b'x')",
             point / name,
         )
-        for name in "ab"
+        for name in "abc"
     ]
     for writer in writers:
         writer.hear()
     with disk.frozen():
         for writer in writers:
             writer.say()
-        wait_until(lambda: (pool.status()["stuck"] or {}).get("calls") == 2, "both are stuck")
+        wait_until(lambda: (pool.status()["stuck"] or {}).get("calls") == 3, "all are stuck")
         assert pool.sh("cat other", point) == "readable"
     for writer in writers:
         writer.finish()
