@@ -86,7 +86,10 @@ def test_detour_sees_the_time_that_it_did_not_run(site: Site) -> None:
     detour = site.start(BUILD / "bench/bench-detour", "1")
     pid = detour.process.pid
     ran = Path(f"/proc/{pid}/stat")
-    wait_until(lambda: int(ran.read_text().split()[13]) >= 2, "it is in its loop")
+    wait_until(
+        lambda: int((fields := ran.read_text().split())[13]) >= 2 or fields[2] == "Z",
+        "it has reached its loop",
+    )
     os.kill(pid, signal.SIGSTOP)
     wait_until(lambda: ran.read_text().split()[2] in "TZ", "it has stopped")
     stopped = ran.read_text().split()[2] == "T"

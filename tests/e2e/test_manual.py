@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, Cluster, Namespace, images
+from harness import BUILD, SOURCE, Cluster, Namespace, images, wait_until
 from test_containers_debian import podman
 
 PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
@@ -62,3 +62,5 @@ def test_the_commands_run_as_written(namespace: Namespace, cluster: Cluster, pag
         namespace.pools_destroy()
         made = [cluster.view / name for name in ("web", "db", "tenants", "images")]
         site.run("rm", "-rf", *made)
+    # ceph-fuse ends its session, and podman tidies up, after their commands have returned.
+    wait_until(lambda: len(site.processes()) == 1, "only the namespace's holder is left")
