@@ -19,6 +19,7 @@ KINDS = ("flock", "posix", "ofd")
 LOCKER = Path(__file__).with_name("locker.py").read_text()
 LIBRARY = BUILD / "lib/libdanaus.so"
 FUTEX_WAITV = "449"
+FCNTL_AND_FLOCK = {"x86_64": ("72", "73"), "aarch64": ("25", "32")}[os.uname().machine]
 
 
 @dataclasses.dataclass
@@ -63,8 +64,10 @@ class Locker:
         return self.ask("test", kind, mode, self.fd, *span)
 
     def is_asleep(self, thread: int | str) -> bool:
+        """In the lock's own call: before that, the library may sleep to reopen the file."""
+        calls = FCNTL_AND_FLOCK if self.way.fuse else (FUTEX_WAITV,)
         call = Path(f"/proc/{thread}/syscall").read_text().split()[0]
-        return process_field(thread, "State")[:1] == "S" and (self.way.fuse or call == FUTEX_WAITV)
+        return call in calls and process_field(thread, "State")[:1] == "S"
 
     def wait_for(self, kind: str, mode: str = "write", *span: int) -> None:
         """Returns once it is waiting."""
