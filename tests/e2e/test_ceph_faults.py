@@ -268,8 +268,9 @@ def test_a_full_backend_refuses_writes_and_still_deletes(
     with during(cluster, "fill", "unfill") if limit == "cluster" else contextlib.nullcontext():
         for point in points:
             if limit == "files":
+                probe = "mktemp", "-d", point / "XXX"
                 wait_until(
-                    lambda: "quota" in pool.run("mkdir", point / "d", check=False).stderr,  # noqa: B023
+                    lambda: "quota" in pool.run(*probe, check=False).stderr,  # noqa: B023
                     "the quota holds",
                 )
             else:
@@ -290,9 +291,11 @@ def test_a_full_backend_refuses_writes_and_still_deletes(
     if limit == "files":
         os.setxattr(backend.root, "ceph.quota.max_files", b"0")
 
+    # Write-back may have failed meanwhile, which the next sync of the mount reports, or umount.
+    script = "echo x > f; sync f; sync -f ."
     for point in points:
         wait_until(
-            lambda: not pool.run("sh", "-c", "echo x > f; sync f", cwd=point, check=False).stderr,  # noqa: B023
+            lambda: not pool.run("sh", "-c", script, cwd=point, check=False).stderr,  # noqa: B023
             "there is room again",
         )
     pool.umount(points[0])
@@ -353,7 +356,7 @@ def test_a_record_that_died_with_the_metadata_server_is_no_take_over(
             os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not any(map(is_alive, doomed)), "both are dead")
         # Or it would store what they had sent.
-        os.kill(int((cluster.home / "osd.pid").read_text()), signal.SIGKILL)
+        cluster.fault("stop", "osd")
     cluster.restart_without(session)
 
     assert (point / "f").read_text() == "unwritten"
@@ -416,5 +419,6 @@ def test_a_service_that_is_stuck_being_removed_keeps_its_record(
         site.refused(1, "still being removed", "service", "remove", pool.name, "twin")
         assert list(records.iterdir())
 
+    wait_until(lambda: len(pool.status()["services"]) == 1, "its session has ended")
     site.danaus("service", "remove", pool.name, "twin")
     assert not list(records.iterdir())
