@@ -1,5 +1,6 @@
 """pool create, list and destroy, and status."""
 
+import contextlib
 import json
 import os
 import signal
@@ -100,6 +101,15 @@ def test_long_directories_and_odd_installation_paths_work(site: Site, dir_backen
     assert pool.calls()["ring"] > 0
 
 
+def open_files(pid: int) -> list[str]:
+    """A service may be closing the connection of a command that has just ended."""
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.append(os.readlink(link))
+    return found
+
+
 def test_the_daemons_keep_nothing_of_the_callers(site: Site) -> None:
     held = site.dir / "held"
 
@@ -109,7 +119,7 @@ def test_the_daemons_keep_nothing_of_the_callers(site: Site) -> None:
     for pid in status["service"]["pid"], status["supervisor"]["pid"]:
         assert os.getsid(pid) == status["supervisor"]["pid"]
         assert Path(f"/proc/{pid}/cwd").readlink() == Path("/")
-        assert held not in [Path(os.path.realpath(fd)) for fd in Path(f"/proc/{pid}/fd").iterdir()]
+        assert str(held) not in open_files(pid)
     assert process_field(status["service"]["pid"], "Umask") == "0000"
     assert stat.S_IMODE((site.runtime / "p").stat().st_mode) == 0o755
 
@@ -320,11 +330,12 @@ def test_a_damaged_or_newer_state_file_is_not_guessed_at(site: Site, dir_pool: P
     assert site.traces() == set()
 
 
-def test_force_ends_a_pool_whose_service_is_stopped(site: Site, dir_pool: Pool) -> None:
-    dir_pool.mount()
+def test_force_ends_a_pool_whose_service_is_stopped(site: Site, dir_backend: Backend) -> None:
+    pool = Pool(site, dir_backend, "--hang-timeout=0")
+    pool.mount()
 
-    with dir_pool.service_stopped():
-        assert "not written back is lost" in dir_pool.destroy("--force").stderr
+    with pool.service_stopped():
+        assert "not written back is lost" in pool.destroy("--force").stderr
 
     assert site.traces() == set()
 

@@ -1,5 +1,6 @@
 """Several filesystem services in one pool, and the image store as one of them."""
 
+import contextlib
 import json
 import subprocess
 from collections.abc import Iterator
@@ -31,9 +32,12 @@ def cache(pool: Pool, name: str) -> Any:
 
 
 def cache_memory(pool: Pool) -> int:
-    """What the supervisor really holds."""
-    fds = Path(f"/proc/{pool.supervisor_pid}/fd").iterdir()
-    return sum(fd.stat().st_size for fd in fds if "danaus-cache" in str(fd.readlink()))
+    """What the supervisor really holds. It follows the service in its own time."""
+    total = 0
+    for fd in Path(f"/proc/{pool.supervisor_pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            total += fd.stat().st_size if "danaus-cache" in str(fd.readlink()) else 0
+    return total
 
 
 def test_each_service_has_its_backend_and_keeps_its_dirty_pages_across_restarts(
@@ -73,7 +77,7 @@ def test_a_services_cache_is_both_its_limit_and_its_reserve(
     pool = Pool(site, dir_backend, "--cache", "64M", *NEVER)
     main = pool.mount(*EXCLUSIVE)
     pool.sh(f"head -c 80M /dev/zero > {main}/f")
-    assert cache_memory(pool) == 64 * MIB
+    wait_until(lambda: cache_memory(pool) == 64 * MIB, "the supervisor holds the whole cache")
 
     # On the pool's own backend: another would restart the process, and so empty the cache.
     site.danaus("service", "add", pool.name, "small", "--memory=64M", "--cache=24M")

@@ -9,6 +9,7 @@ import pytest
 
 from harness import AS_NOBODY, BUILD, Pool, wait_until
 from harness.host import is_stopped
+from test_pools import open_files
 
 LONG = bool(os.environ.get("DANAUS_LONG"))
 UNPRELOADED = ("env", "-u", "LD_PRELOAD")
@@ -48,11 +49,7 @@ class Scene:
         return int(status.split("RssAnon:")[1].split()[0])
 
     def sockets_and_watches(self) -> int:
-        return sum(
-            kind in os.path.realpath(link)
-            for link in Path(f"/proc/{self.pid}/fd").iterdir()
-            for kind in ("socket:", "pidfd")
-        )
+        return sum(kind in name for name in open_files(self.pid) for kind in ("socket:", "pidfd"))
 
 
 @pytest.fixture
