@@ -19,12 +19,12 @@ PAUSE_US = 100 if KILLS > 100 else 3000
 pytestmark = pytest.mark.timeout_s(180 + 5 * KILLS)
 
 
-def successor_of(supervisor: int, service: int) -> int:
-    """As soon as it exists, which is before it answers."""
+def successor_of(supervisor: int, killed: set[int]) -> int:
+    """As soon as it exists, which is before it answers. One that is slow to die stays a child."""
 
     def others() -> set[int]:
         children = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text()
-        return set(map(int, children.split())) - {service}
+        return set(map(int, children.split())) - killed
 
     wait_until(others, "another service starts")
     return others().pop()
@@ -33,10 +33,12 @@ def successor_of(supervisor: int, service: int) -> int:
 def kill_often(pool: Pool, load: Load) -> None:
     """Every third does not wait for the load to go on, and so hits the recovery."""
     before, supervisor, service = pool.calls(), pool.supervisor_pid, pool.service_pid
+    killed = set()
     for number in range(KILLS):
         time.sleep(random.uniform(0, 0.05))
         os.kill(service, signal.SIGKILL)
-        service = successor_of(supervisor, service)
+        killed.add(service)
+        service = successor_of(supervisor, killed)
         if number % 3:
             load.advance()
     load.finish()

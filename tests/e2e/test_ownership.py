@@ -1,5 +1,6 @@
 """An exclusive tree has one holder among all pools, and a take-over silences the old one."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -258,8 +259,9 @@ def test_a_take_over_under_load_silences_the_holder_and_spares_its_other_mounts(
         assert (point / "contested").read_text() == "..."
         (point / "contested").write_text("new")
         new.umount(point)
-        if stopped and Path(f"/proc/{stopped}").exists():
-            os.kill(stopped, signal.SIGCONT)
+        if stopped:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(stopped, signal.SIGCONT)
 
         for writer in writers:
             writer.say()

@@ -1,16 +1,18 @@
 """The supervisor: what happens when the service is killed."""
 
+import collections
 import contextlib
 import os
 import random
 import re
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
 from harness import PYTHON, Backend, Disk, Pool, Site, Union, mounts_under, wait_until
-from harness.host import process_field, threads_of
+from harness.host import threads_of
 
 WRITER = """
 import os, sys
@@ -112,10 +114,13 @@ def test_a_pool_created_again_reclaims_the_dead_ones_session(
 
 def test_mount_and_umount_survive_kills_at_any_step(site: Site, dir_pool: Pool) -> None:
     dir_pool.backend.put("lower", {})
-    point, done = site.mkdir(), threading.Event()
+    point, done, rounds = site.mkdir(), threading.Event(), 0
+    kills: collections.Counter[int] = collections.Counter()
 
     def kill_often() -> None:
-        while not done.wait(random.uniform(0.1, 0.2)):
+        """Ever less often within a round, as a command gives up after 20 deaths."""
+        while not done.wait(random.uniform(0.1, 0.2) * 1.3 ** max(0, kills[rounds] - 5)):
+            kills[rounds] += 1
             for pid, line in site.processes().items():
                 if line.startswith("danaus-service"):
                     with contextlib.suppress(ProcessLookupError):
@@ -123,7 +128,6 @@ def test_mount_and_umount_survive_kills_at_any_step(site: Site, dir_pool: Pool) 
 
     killer = threading.Thread(target=kill_often)
     killer.start()
-    rounds = 0
     try:
         while dir_pool.status()["service"]["restarts"] < 30:
             dir_pool.mount(*Union.FLAGS, at=point)
@@ -155,16 +159,20 @@ def test_a_service_that_keeps_dying_is_tried_less_often(site: Site) -> None:
     assert re.findall(r"starts in (\d+) ms", site.logs())[:4] == ["25", "50", "100", "200"]
 
 
+def waits_for_a_thaw(thread: str) -> bool:
+    """Its state would not tell: a thread that waits a moment for a lock or a page has it too."""
+    with contextlib.suppress(OSError):
+        return "percpu_rwsem_wait" in Path(f"/proc/{thread}/wchan").read_text()
+    return False
+
+
 def test_a_service_stuck_in_the_kernel_is_replaced(site: Site, disk: Disk) -> None:
     pool = Pool(site, disk)
     point, stuck = pool.mount("--path", "/v"), pool.service_pid
 
     with disk.frozen():
         writer = site.start("mkdir", "-p", point / "made")
-        wait_until(
-            lambda: any(process_field(thread, "State")[:1] == "D" for thread in threads_of(stuck)),
-            "the service is stuck",
-        )
+        wait_until(lambda: any(map(waits_for_a_thaw, threads_of(stuck))), "the service is stuck")
         os.kill(stuck, signal.SIGKILL)
         wait_until(lambda: "is stuck in the kernel" in site.logs(), "the supervisor gives it up")
         assert pool.service_pid != stuck

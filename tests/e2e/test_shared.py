@@ -22,7 +22,8 @@ LOCK_STEPS = int(os.environ.get("DANAUS_LOCK_STEPS", "300"))
 @pytest.fixture
 def ceph_pool(site: Site, ceph_backend: Backend) -> Pool:
     ceph_backend.put("tree", {"f": "0123456789"})
-    return Pool(site, ceph_backend)
+    # A service stays stopped while Ceph evicts it, however long that takes.
+    return Pool(site, ceph_backend, "--hang-timeout=0")
 
 
 def tree_mount(pool: Pool, *flags: str) -> Path:
