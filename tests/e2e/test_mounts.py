@@ -256,14 +256,15 @@ def test_a_mount_that_another_covers_is_busy(site: Site, dir_pool: Pool) -> None
 
 
 def test_a_mount_removed_by_hand_is_finished_by_umount_or_mount(site: Site, pool: Pool) -> None:
-    point, flags = site.mkdir(), ("--path", "/v", *EXCLUSIVE)
+    point, flags = site.dir / "point", ("--path", "/v", *EXCLUSIVE)
 
     for word in "one", "two":
+        point.mkdir()
         pool.mount(*flags, at=point)
         (point / word).write_text(word)
         site.run("umount", point)
+        point.rmdir()  # which ends its copies in the namespaces that other tests have made
         wait_until(lambda: pool.mounts()[point]["state"] == "detached", "the service notices")
-    point.rmdir()
     pool.umount(point)
 
     assert site.sh("cat one two", cwd=pool.backend.root / "v") == "onetwo"
