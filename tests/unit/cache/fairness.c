@@ -53,6 +53,8 @@ static int scene_setup(void **state)
 	scene->other = rig_branch(rig, "/other", DN_EXCLUSIVE);
 	rig->cache->idle_nodes_max = rig->cache->dirty_nodes_max = NODES_MAX;
 	rig->cache->name_bytes_max = 32 * DN_KIB;
+	/* Who evicts whom depends on the order of the fetches, so read_as() does them all. */
+	rig->cache->readers.threads_max = 0;
 	for (int account = READER; account <= THIRD; account++) {
 		dn_account_set_weight(account, DN_WEIGHT_DEFAULT);
 		dn_arena_admit(scene->arena, account);
@@ -83,6 +85,14 @@ static int scene_teardown(void **state)
 
 #define SCENE_TEST(function) cmocka_unit_test_setup_teardown(function, scene_setup, scene_teardown)
 
+static void read_ahead_run(struct node *node)
+{
+	node_lock(node);
+	while (cache_fetch_await(node, 0, UINT64_MAX))
+		continue;
+	node_unlock(node);
+}
+
 static void read_as(dn_account account, struct dn_layer *layer, const char *path, uint64_t start,
 		    uint64_t end, struct dn_audience audience)
 {
@@ -94,6 +104,7 @@ static void read_as(dn_account account, struct dn_layer *layer, const char *path
 		size_t size = dn_min(STEP_BYTES, end - at);
 
 		assert_int_equal(DN_CALL(layer, read, node, buffer, size, at, audience), size);
+		read_ahead_run(node_of(node));
 	}
 	DN_CALL(layer, put, node);
 }
@@ -463,10 +474,12 @@ static void *racer_main(void *argument)
 
 static void accounts_that_come_and_go_in_many_domains_read_the_right_bytes(void **state)
 {
+	struct scene *scene = *state;
 	struct racer racers[THIRD];
 
+	scene->rig->cache->readers.threads_max = CREW_THREADS_MAX;
 	for (int i = 0; i < THIRD; i++) {
-		racers[i] = (struct racer){.scene = *state, .account = i + 1, .sound = true};
+		racers[i] = (struct racer){.scene = scene, .account = i + 1, .sound = true};
 		assert_ok(pthread_create(&racers[i].thread, NULL, racer_main, &racers[i]));
 	}
 	for (int i = 0; i < THIRD; i++)
