@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/cleanup.h"
+#include "libservices/cache/state.h"
 #include "rig.h"
 
 static void ask_everything(struct dn_layer *layer)
@@ -211,6 +213,15 @@ static int refuse_owners(void *context, const struct faulty_call *call)
 	return call->op == FAULTY_SETATTR && call->flags & DN_SET_UID ? -EPERM : 0;
 }
 
+/* A round of write-back holds its files until it ends, though an fsync has cleaned them. */
+static void round_end_await(struct dn_cache *cache)
+{
+	DN_GUARD(&cache->lock);
+
+	while (cache->nodes_in_use)
+		pthread_cond_wait(&cache->progress, &cache->lock);
+}
+
 /* They push out a file whose failure to be written back must still be reported. */
 static void more_files_than_are_kept_can_be_made_and_found(void **state)
 {
@@ -229,6 +240,7 @@ static void more_files_than_are_kept_can_be_made_and_found(void **state)
 	}
 	assert_int_equal(DN_CALL(rig->upper, fsync, NULL), -EPERM);
 	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	round_end_await(rig->cache);
 	assert_in_range(faulty_references(rig->backend), 1, 33000);
 	for (unsigned i = 0; i < count; i++) {
 		snprintf(path, sizeof(path), "/many/%u", i);
