@@ -15,6 +15,7 @@ struct alias {
 static struct {
 	_Atomic uint64_t draws;
 	struct alias aliases[1 << 17];
+	_Atomic uint64_t bearers[1 << 20]; /* by draw: the real number that last got it */
 } * shared;
 
 static const struct dn_layer_ops *backend_ops, *upper_ops;
@@ -34,11 +35,19 @@ static struct alias *alias_find(uint64_t real, bool create)
 	}
 }
 
+static _Atomic uint64_t *bearer_of(uint64_t drawn)
+{
+	return &shared->bearers[drawn % DN_COUNT(shared->bearers)];
+}
+
+/* A kill during make leaves the new file with a deleted one's alias. If that was a delivery which
+ * has since been repeated, another file has the drawn number. */
 static uint64_t ino_shown(uint64_t real)
 {
 	const struct alias *alias = alias_find(real, false);
+	uint64_t drawn = alias ? alias->drawn : 0;
 
-	return alias && alias->drawn ? alias->drawn : real;
+	return drawn && *bearer_of(drawn) == real ? drawn : real;
 }
 
 static int attr_show(int status, struct dn_attr *attr)
@@ -63,6 +72,8 @@ static int drawing_make(struct dn_layer *self, struct dn_node *dir, const char *
 	/* The real number may have been a deleted file's. */
 	if (alias)
 		alias->drawn = file->ino;
+	if (alias && file->ino)
+		*bearer_of(file->ino) = attr->ino;
 	return attr_show(status, attr);
 }
 
