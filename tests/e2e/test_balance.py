@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from harness import PYTHON, Backend, Pool, Program, Site, wait_until
-from harness.host import process_field, threads_of
+from harness.host import wake_ups
 
 MIB = 1 << 20
 FIRST, SECOND = sorted(os.sched_getaffinity(0))[:2]
@@ -33,10 +33,6 @@ def end(program: Program, number: int = signal.SIGKILL) -> int:
     return program.finish(check=False).returncode
 
 
-def wakings(pid: int) -> int:
-    return sum(int(process_field(each, "voluntary_ctxt_switches") or 0) for each in threads_of(pid))
-
-
 def test_an_idle_pools_core_is_lent_until_it_wakes_or_the_daemon_ends(
     site: Site, dir_backend: Backend
 ) -> None:
@@ -50,10 +46,13 @@ def test_an_idle_pools_core_is_lent_until_it_wakes_or_the_daemon_ends(
     def await_cores(*cores: int) -> None:
         wait_until(lambda: os.sched_getaffinity(spinner.process.pid) == {*cores}, f"it has {cores}")
 
-    await_cores(FIRST, SECOND)
-    before = list(map(wakings, idlers))
-    time.sleep(0.6)
-    assert list(map(wakings, idlers)) == before
+    def lender_sleeps() -> bool:
+        await_cores(FIRST, SECOND)
+        before = wake_ups(*idlers)
+        time.sleep(0.6)  # for several of the daemon's looks
+        return wake_ups(*idlers) == before
+
+    wait_until(lender_sleeps, "the lender has finished starting, and nothing wakes it")
     wait_until(lambda: (busy.status()["loan"] or {}).get("borrowed_cpus"), "the loan shows")
     assert busy.status()["cpus"] == str(FIRST)
 
@@ -68,7 +67,8 @@ def test_an_idle_pools_core_is_lent_until_it_wakes_or_the_daemon_ends(
     daemon = balance(site)
     await_cores(FIRST, SECOND)
     busy.kill_service()
-    assert os.sched_getaffinity(busy.service_pid) == {FIRST, SECOND}
+    service = busy.service_pid
+    wait_until(lambda: os.sched_getaffinity(service) == {FIRST, SECOND}, "the new service has both")
     site.danaus("pool", "restart", busy.name)
     with busy.service_stopped():
         end(daemon)

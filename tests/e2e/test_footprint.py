@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import PYTHON, Backend, Pool, Site, Union, wait_until
-from harness.host import cgroups_named, process_field, threads_of
+from harness.host import cgroups_named, process_field, threads_of, wake_ups
 
 MIB = 1 << 20
 
@@ -17,15 +17,6 @@ STREAM_MIB = int(os.environ.get("DANAUS_TEST_STREAM_MIB", "512"))
 # libcephfs keeps its session alive with timers of its own, which wake a few times a second. At some
 # 50 us a wake-up, 100 a second would be half a percent of a core.
 WAKE_UPS_PER_S_MAX = {"dir": 0, "ceph": 50}
-
-
-def wake_ups(*pids: int) -> int:
-    return sum(
-        int(process_field(thread, f"{kind}voluntary_ctxt_switches") or 0)
-        for pid in pids
-        for thread in threads_of(pid)
-        for kind in ("", "non")
-    )
 
 
 def test_an_idle_pool_sleeps(union: Union) -> None:

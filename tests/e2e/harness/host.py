@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import re
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -70,9 +71,23 @@ def is_alive(pid: int) -> bool:
     return process_field(pid, "State")[:1] not in ("", "Z", "X")
 
 
+def is_doomed(pid: int) -> bool:
+    return bool(int(process_field(pid, "ShdPnd") or "0", 16) >> (signal.SIGKILL - 1) & 1)
+
+
 def threads_of(pid: int) -> list[str]:
     """Names that process_field() takes."""
     return [f"{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task")]
+
+
+def wake_ups(*pids: int) -> int:
+    """Of their living threads, so it falls when one ends."""
+    return sum(
+        int(process_field(thread, f"{kind}voluntary_ctxt_switches") or 0)
+        for pid in pids
+        for thread in threads_of(pid)
+        for kind in ("", "non")
+    )
 
 
 def is_stopped(pid: int) -> bool:
