@@ -31,6 +31,8 @@ AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
 # The promise to users, and so not a measure of this machine's speed.
 REFUSAL_LIMIT_S = 15
+# Marks the processes of one refused command.
+REFUSED = "DANAUS_TEST_REFUSED"
 
 
 class Program:
@@ -129,26 +131,49 @@ class Site:
     def refused(
         self, status: int, pattern: str, *words: Word, through: tuple[Word, ...] = ()
     ) -> None:
-        """Checks that danaus fails in time, with one line that matches, and changes nothing."""
-        before, started = self.traces(), time.monotonic()
-        result = self.run(*through, self.command, *words, check=False)
+        """Checks that danaus fails in time, with one line that matches, and changes nothing.
+
+        Of processes, it must end no supervisor or service, and leave none of its own. The rest,
+        such as a dead service's helper, come and go in their own time.
+        """
+        daemons, before, mark = self._pool_daemons(), self._objects(), secrets.token_hex(4)
+        started = time.monotonic()
+        result = self.run(*through, self.command, *words, check=False, env={REFUSED: mark})
         assert time.monotonic() - started < REFUSAL_LIMIT_S, result
         assert (result.returncode, result.stdout) == (status, ""), result
         assert re.fullmatch(r"danaus: [^\n]*\n", result.stderr), result
         assert re.search(pattern, result.stderr), result
-        assert self.traces() == before
+        assert all(map(host.is_alive, daemons))
+        assert self._objects() == before
+        host.wait_until(lambda: not host.processes_with(f"{REFUSED}={mark}"), "it leaves nobody", 5)
 
     def processes(self) -> dict[int, str]:
         found = host.processes_with(f"DANAUS_TEST_SITE={self.name}")
         self._daemons.update(pid for pid, line in found.items() if line.startswith("danaus-"))
         return found
 
+    def _pool_daemons(self) -> set[int]:
+        found = self.processes()
+        supervisors = {pid for pid, line in found.items() if line.startswith("danaus-supervisor")}
+        return supervisors | {
+            pid
+            for pid in found
+            if host.process_field(pid, "Name") == "danaus-service"
+            and int(host.process_field(pid, "PPid") or 0) in supervisors
+        }
+
     def traces(self) -> set[str]:
         """Everything that pools leave on a host, apart from their backends' data."""
+        # A helper that has been sent SIGKILL may not have had a core yet.
+        deadline = time.monotonic() + 5
+        while any(map(host.is_doomed, self.processes())) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return {f"process {pid} {line}" for pid, line in self.processes().items()} | self._objects()
+
+    def _objects(self) -> set[str]:
         files = [*self.state.glob("pools/*"), *self.state.glob("pools/*/mounts/*")]
         files += self.runtime.glob("*")
         return {
-            *(f"process {pid} {line}" for pid, line in self.processes().items()),
             *(f"mount {mount.point}" for mount in host.mounts_under(self.dir)),
             *(f"cgroup {path}" for path in host.cgroups_named(f"danaus-{self.name}")),
             *(f"segment {shmid}" for shmid in host.segments_made_by(self._daemons)),
@@ -186,8 +211,8 @@ class Site:
             refusals = self._pools_destroy()
             for point in self.own_mounts:
                 self.run("umount", "--lazy", point)
-            # A helper that has been sent SIGKILL may not have had a core yet.
-            deadline = time.monotonic() + 2
+            # The children of a killed program end only once they notice.
+            deadline = time.monotonic() + 10
             while (traces := self.traces()) and time.monotonic() < deadline:
                 time.sleep(0.02)
             complaints = refusals + sorted(traces)
