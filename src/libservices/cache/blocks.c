@@ -27,6 +27,8 @@ static void version_step(struct dn_page_block *published, memory_order order)
 
 void cache_block_begin(struct pool *pool, struct block *block)
 {
+	if (block->changes++)
+		return;
 	version_step(block_published(pool, block), memory_order_relaxed);
 	/* Pairs with the fence in piece_copy(); without it a change could show before the version.
 	 */
@@ -36,7 +38,8 @@ void cache_block_begin(struct pool *pool, struct block *block)
 void cache_block_end(struct pool *pool, struct block *block)
 {
 	/* Pairs with the acquire in block_find(); without it the version could show too soon. */
-	version_step(block_published(pool, block), memory_order_release);
+	if (!--block->changes)
+		version_step(block_published(pool, block), memory_order_release);
 }
 
 static void entry_store(struct pool *pool, struct block *block, unsigned page, uint32_t entry)

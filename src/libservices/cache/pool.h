@@ -52,6 +52,7 @@ struct block {
 	uint16_t present;
 	uint16_t dirty;	 /* the backend has not committed it */
 	uint16_t unsent; /* nor been given it since it changed */
+	uint8_t changes; /* begun and not ended */
 };
 
 enum segment_state {
@@ -309,7 +310,7 @@ dn_account cache_portion_heir(const struct dn_arena *arena, const struct portion
 
 struct block *cache_block_find(const struct file *file, uint64_t number);
 
-/* Readers distrust what they copy from a block between these. */
+/* Readers distrust what they copy from a block between these. They nest. */
 void cache_block_begin(struct pool *pool, struct block *block);
 void cache_block_end(struct pool *pool, struct block *block);
 

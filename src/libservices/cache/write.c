@@ -94,11 +94,15 @@ static struct block *pages_place(struct piece *piece, const struct block *block,
 	return cache_block_attach(pool, &node->file, piece->number, pages, 0, &piece->frames);
 }
 
-static void pages_overwrite(const struct piece *piece, struct block *block, uint16_t pages)
+/* Places the others within the same change, so that no reader sees the one part alone. */
+static void pages_overwrite(struct piece *piece, struct block *block, uint16_t pages,
+			    uint16_t others)
 {
 	struct pool *pool = &piece->node->cache->pool;
 
 	cache_block_begin(pool, block);
+	if (others)
+		pages_place(piece, block, others);
 	while (pages) {
 		unsigned page = page_next(&pages);
 		char *bytes = block_bytes(pool, block, page);
@@ -153,10 +157,10 @@ static int piece_apply(struct piece *piece, struct block *block)
 	if (dirtied && !cache_writeback_charge(node, __builtin_popcount(dirtied)))
 		return room_await(piece, 0);
 	sending_foresee(piece, block, pages);
-	if (placed)
+	if (placed == pages)
 		block = pages_place(piece, block, placed);
-	if (pages & ~placed)
-		pages_overwrite(piece, block, pages & ~placed);
+	else
+		pages_overwrite(piece, block, pages & ~placed, placed);
 	cache_block_soil(pool, block, pages);
 	cache_block_touch(pool, block, pages);
 	attr_advance(node, piece->number * DN_BLOCK_BYTES + piece->end,

@@ -209,6 +209,30 @@ static void pages_that_a_client_keeps_hitting_outlast_a_scan(void **state)
 	client_destroy(alice);
 }
 
+/* Between two changes a reader would accept a block that is half old and half new. */
+static void a_write_that_moves_some_pages_is_one_change_to_their_block(void **state)
+{
+	static const char bytes[DN_BLOCK_BYTES];
+	struct rig *rig = *state;
+	struct dn_node *node = rig_file(rig, "/file");
+	struct client *alice = client_create(rig->cache, ALICE);
+	const struct dn_page_block *block = alice->reader.index->blocks;
+
+	assert_int_equal(DN_CALL(rig->upper, write, node, bytes, sizeof(bytes), 0, user(ALICE)),
+			 sizeof(bytes));
+	write_as(rig, node, secret, 0, user(BOB));
+	while (block->key != key_of(rig->upper, node))
+		block++;
+
+	uint64_t before = block->version;
+
+	assert_int_equal(DN_CALL(rig->upper, write, node, bytes, sizeof(bytes), 0, user(ALICE)),
+			 sizeof(bytes));
+	assert_int_equal(block->version, before + 2);
+	DN_CALL(rig->upper, put, node);
+	client_destroy(alice);
+}
+
 enum {
 	CHURN_FILES = 3,
 	CHURN_BLOCKS = 128,
@@ -314,6 +338,7 @@ int main(void)
 		RIG_TEST(no_client_can_write_to_the_cache),
 		RIG_TEST(a_reader_finds_nothing_once_its_index_is_retired),
 		RIG_TEST(pages_that_a_client_keeps_hitting_outlast_a_scan),
+		RIG_TEST(a_write_that_moves_some_pages_is_one_change_to_their_block),
 		RIG_TEST(readers_never_see_torn_or_foreign_bytes),
 	};
 
