@@ -291,6 +291,31 @@ static bool attrs_wait(const struct sending *sending)
 	       (sending->files_wait && has_pending(node) && node->unsent_fields == DN_SET_MTIME);
 }
 
+int cache_error_take(struct node *node)
+{
+	struct branch *branch = node->branch;
+	int error = node->error;
+
+	node->error = 0;
+	if (!error || !branch || node->error_reports != branch->reports)
+		return 0;
+	branch->failed_nodes--;
+	return error;
+}
+
+static void error_note(struct node *node, int error)
+{
+	DN_GUARD(&node->cache->lock);
+
+	cache_error_take(node);
+	if (!node->branch)
+		return;
+	node->error = node->branch->error = error;
+	node->error_reports = node->branch->reports;
+	node->branch->failed_nodes++;
+	node->branch->failed_ns = dn_monotonic_ns();
+}
+
 static void node_send(struct sending *sending, bool closing)
 {
 	struct node *node = sending->node;
@@ -320,6 +345,9 @@ static void node_send(struct sending *sending, bool closing)
 		if (!sending->status)
 			sending->status = status;
 	}
+	/* Now, as an fsync may end before our commit, and will not resend what was refused. */
+	if (sending->status < 0)
+		error_note(node, sending->status);
 	sending->number = node->sendings;
 	node->sending = false;
 	pthread_cond_broadcast(&node->changed);
@@ -328,31 +356,6 @@ static void node_send(struct sending *sending, bool closing)
 void cache_flush_send(struct sending *sending)
 {
 	node_send(sending, true);
-}
-
-int cache_error_take(struct node *node)
-{
-	struct branch *branch = node->branch;
-	int error = node->error;
-
-	node->error = 0;
-	if (!error || !branch || node->error_reports != branch->reports)
-		return 0;
-	branch->failed_nodes--;
-	return error;
-}
-
-static void error_note(struct node *node, int error)
-{
-	DN_GUARD(&node->cache->lock);
-
-	cache_error_take(node);
-	if (!node->branch)
-		return;
-	node->error = node->branch->error = error;
-	node->error_reports = node->branch->reports;
-	node->branch->failed_nodes++;
-	node->branch->failed_ns = dn_monotonic_ns();
 }
 
 /* The backend may have lost anything that it was sent. */
@@ -395,10 +398,10 @@ bool cache_flush_settle(struct sending *sending, int committed)
 	struct node *node = sending->node;
 	bool cleaned = false;
 
-	if (!sending->status)
+	if (!sending->status && committed < 0) {
 		sending->status = committed;
-	if (sending->status < 0)
-		error_note(node, sending->status);
+		error_note(node, committed);
+	}
 
 	node_lock(node);
 	if (sending->number && node->record && committed < 0) {

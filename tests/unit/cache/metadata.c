@@ -222,6 +222,30 @@ static void round_end_await(struct dn_cache *cache)
 		pthread_cond_wait(&cache->progress, &cache->lock);
 }
 
+static void an_fsync_reports_the_refusal_that_an_unfinished_round_has_met(void **state)
+{
+	struct rig *rig = rig_create(DN_CACHE_MIN_BYTES, 1);
+	struct dn_node *node = rig_file(rig, "/file");
+
+	(void)state;
+	assert_ok(DN_CALL(rig->upper, fsync, NULL));
+	rig_await_clean(rig);
+	round_end_await(rig->cache);
+	faulty_set_hook(rig->backend, refuse_owners, NULL);
+	faulty_block(rig->backend, FAULTY_COMMIT, 1);
+	assert_ok(DN_CALL(rig->upper, setattr, node, &(struct dn_attr){.uid = 7}, DN_SET_UID));
+	faulty_await_blocked(rig->backend, 1);
+
+	int status = DN_CALL(rig->upper, fsync, node);
+
+	faulty_unblock(rig->backend);
+	assert_int_equal(status, -EPERM);
+	round_end_await(rig->cache);
+	assert_ok(DN_CALL(rig->upper, fsync, node));
+	DN_CALL(rig->upper, put, node);
+	rig_destroy(rig);
+}
+
 /* They push out a file whose failure to be written back must still be reported. */
 static void more_files_than_are_kept_can_be_made_and_found(void **state)
 {
@@ -381,6 +405,7 @@ int main(void)
 		RIG_TEST(an_owner_that_the_backend_refuses_holds_nothing_up),
 		RIG_TEST(write_back_does_not_drop_a_later_capability),
 		RIG_TEST(an_acl_and_a_mode_that_is_not_yet_written_agree),
+		cmocka_unit_test(an_fsync_reports_the_refusal_that_an_unfinished_round_has_met),
 		RIG_TEST(more_files_than_are_kept_can_be_made_and_found),
 		RIG_TEST(a_removed_directory_leaves_nothing_behind),
 		RIG_TEST(absent_names_are_not_remembered_without_end),
