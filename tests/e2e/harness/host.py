@@ -68,7 +68,9 @@ def process_field(pid: int | str, name: str) -> str:
 
 
 def is_alive(pid: int) -> bool:
-    return process_field(pid, "State")[:1] not in ("", "Z", "X")
+    """Until its last thread has ended, and so let go of its files and locks."""
+    state, threads = process_field(pid, "State")[:1], process_field(pid, "Threads")
+    return state not in ("", "Z", "X") or int(threads or 0) > 1
 
 
 def is_doomed(pid: int) -> bool:
