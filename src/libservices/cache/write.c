@@ -71,10 +71,12 @@ static void page_compose(const struct piece *piece, unsigned page, char *to, con
 	size_t base = page * DN_PAGE_BYTES, start = dn_max(piece->start, base);
 	size_t size = dn_min(piece->end, base + DN_PAGE_BYTES) - start;
 
-	if (size < DN_PAGE_BYTES && !old)
-		memset(to, 0, DN_PAGE_BYTES);
-	else if (size < DN_PAGE_BYTES && old != to)
-		memcpy(to, old, DN_PAGE_BYTES);
+	if (size < DN_PAGE_BYTES && old != to) {
+		if (old)
+			memcpy(to, old, DN_PAGE_BYTES);
+		else
+			memset(to, 0, DN_PAGE_BYTES);
+	}
 	memcpy(to + start - base, piece->bytes + start - piece->start, size);
 }
 
