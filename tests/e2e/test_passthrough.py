@@ -1,6 +1,5 @@
 """Clones share one copy of an image's programs and libraries, and that copy is never seen stale."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import AS_NOBODY, PYTHON, Backend, Pool, Program, Site, wait_until
-from harness.host import is_alive, process_field
+from harness.host import is_alive, open_files, process_field
 
 CAP_SYS_ADMIN = 21
 MIB = 1 << 20
@@ -325,11 +324,7 @@ def test_permissions_hold_for_a_file_that_is_shared_already(
 
 
 def backing_files(pid: int) -> int:
-    count = 0
-    for fd in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):  # such as the last command's connection
-            count += "danaus-backing" in os.readlink(fd)
-    return count
+    return sum("danaus-backing" in name for name in open_files(pid))
 
 
 def test_open_and_running_files_outlive_the_service(

@@ -1,6 +1,5 @@
 """pool create, list and destroy, and status."""
 
-import contextlib
 import json
 import os
 import signal
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import AS_NOBODY, PYTHON, Backend, Cluster, Disk, Pool, Site, Union, wait_until
-from harness.host import is_alive, mounts_under, process_field
+from harness.host import is_alive, mounts_under, open_files, process_field
 
 MIB = 1 << 20
 
@@ -99,15 +98,6 @@ def test_long_directories_and_odd_installation_paths_work(site: Site, dir_backen
 
     assert pool.sh(f"echo hi > {point}/f; cat {point}/f") == "hi\n"
     assert pool.calls()["ring"] > 0
-
-
-def open_files(pid: int) -> list[str]:
-    """A service may be closing the connection of a command that has just ended."""
-    found = []
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            found.append(os.readlink(link))
-    return found
 
 
 def test_the_daemons_keep_nothing_of_the_callers(site: Site) -> None:

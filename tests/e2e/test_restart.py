@@ -7,12 +7,12 @@ import random
 import re
 import signal
 import threading
-from pathlib import Path
+import time
 
 import pytest
 
 from harness import PYTHON, Backend, Disk, Pool, Site, Union, mounts_under, wait_until
-from harness.host import threads_of
+from harness.host import process_field, threads_of
 
 WRITER = """
 import os, sys
@@ -159,11 +159,16 @@ def test_a_service_that_keeps_dying_is_tried_less_often(site: Site) -> None:
     assert re.findall(r"starts in (\d+) ms", site.logs())[:4] == ["25", "50", "100", "200"]
 
 
-def waits_for_a_thaw(thread: str) -> bool:
-    """Its state would not tell: a thread that waits a moment for a lock or a page has it too."""
-    with contextlib.suppress(OSError):
-        return "percpu_rwsem_wait" in Path(f"/proc/{thread}/wchan").read_text()
-    return False
+def is_stuck(pid: int) -> bool:
+    """One look would not tell: a thread that waits a moment for a lock or a page is in D too."""
+
+    def naps() -> set[tuple[str, str]]:
+        threads = [each for each in threads_of(pid) if process_field(each, "State")[:1] == "D"]
+        return {(each, process_field(each, "voluntary_ctxt_switches")) for each in threads}
+
+    before = naps()
+    time.sleep(0.5)
+    return bool(before & naps())
 
 
 def test_a_service_stuck_in_the_kernel_is_replaced(site: Site, disk: Disk) -> None:
@@ -172,7 +177,7 @@ def test_a_service_stuck_in_the_kernel_is_replaced(site: Site, disk: Disk) -> No
 
     with disk.frozen():
         writer = site.start("mkdir", "-p", point / "made")
-        wait_until(lambda: any(map(waits_for_a_thaw, threads_of(stuck))), "the service is stuck")
+        wait_until(lambda: is_stuck(stuck), "the service is stuck")
         os.kill(stuck, signal.SIGKILL)
         wait_until(lambda: "is stuck in the kernel" in site.logs(), "the supervisor gives it up")
         assert pool.service_pid != stuck

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import AS_NOBODY, BUILD, Pool, wait_until
-from harness.host import is_stopped
-from test_pools import open_files
+from harness.host import is_stopped, open_files
 
 LONG = bool(os.environ.get("DANAUS_LONG"))
 UNPRELOADED = ("env", "-u", "LD_PRELOAD")

@@ -1,6 +1,5 @@
 """danaus top, trace and metrics, and the processes in status."""
 
-import contextlib
 import json
 import os
 import re
@@ -15,6 +14,7 @@ import pytest
 
 from harness import PYTHON, Backend, Disk, Pool, Program, Site, wait_until
 from harness.containers import Containers
+from harness.host import open_files
 from harness.watching import cause_await, view
 
 EXCLUSIVE = ("--path", "/tree", "--consistency", "exclusive")
@@ -72,11 +72,7 @@ def calls_with(tracer: Program, *wanted: dict[str, Any]) -> list[Any]:
 
 
 def pipes_of(pid: int) -> set[str]:
-    found = set()
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            found.add(os.readlink(link))
-    return {each for each in found if each.startswith("pipe:")}
+    return {name for name in open_files(pid) if name.startswith("pipe:")}
 
 
 def samples(text: str) -> dict[str, float]:

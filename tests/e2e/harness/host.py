@@ -82,6 +82,15 @@ def threads_of(pid: int) -> list[str]:
     return [f"{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task")]
 
 
+def open_files(pid: int) -> list[str]:
+    """Without those that it closes meanwhile, such as the last command's connection."""
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.append(os.readlink(link))
+    return found
+
+
 def wake_ups(*pids: int) -> int:
     """Of their living threads, so it falls when one ends."""
     return sum(
